@@ -1,0 +1,159 @@
+"""A model call in neutral terms: what every wire format is read into.
+
+All text here is valid Unicode: a reader puts U+FFFD in the place of a lone surrogate.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+from msgspec import Raw, Struct
+
+Item = Raw | bytes
+"""One entry of a request's history, not yet decoded."""
+
+Role = Literal["system", "user", "assistant", "tool", "summary", "reasoning", "other"]
+"""`summary` is a provider's compaction of earlier history. `reasoning` is an entry with nothing but
+thinking. `other` is an entry that says nothing in the conversation, such as a list of tools."""
+
+CallKind = Literal["generate", "embed", "compact"]
+Finish = Literal["", "stop", "tool_calls", "length", "filtered", "pending", "error"]
+CacheWrite = Literal["", "5m", "1h"]
+
+
+class ToolCall(Struct, omit_defaults=True, gc=False):
+    name: str
+    arguments: str
+    """JSON text, or the plain input of a free-form tool."""
+    id: str = ""
+
+
+class ToolResult(Struct, omit_defaults=True, gc=False):
+    text: str
+    """Every text part in order, joined with nothing. A structured result is its JSON text."""
+    call_id: str = ""
+    name: str = ""
+    is_error: bool = False
+    """The client's own flag."""
+
+
+class Media(Struct, omit_defaults=True, gc=False):
+    kind: Literal["image", "audio", "video", "file"]
+    size_bytes: int
+    """What it takes up in the request body; 0 when it is sent by reference."""
+    digest: str
+
+
+class Message(Struct, omit_defaults=True, gc=False):
+    """Equal for entries that differ only in spelling: cache marks, nulls, a string or a list of
+    text parts, thinking blocks, key order. This is also the form in which content is stored."""
+
+    role: Role
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    """Only those that the client is to run, not the provider's own tools."""
+    results: tuple[ToolResult, ...] = ()
+    media: tuple[Media, ...] = ()
+    """Those inside tool results too."""
+    ref: str = ""
+    """Set when the entry stands for an earlier reply's item: a reference to it, or a compaction."""
+
+
+class ToolSpec(Struct, omit_defaults=True):
+    name: str
+    description: str = ""
+    schema: dict[str, Any] | None = None
+    """Standard JSON Schema for the arguments."""
+
+
+class Splice(Struct, frozen=True, gc=False):
+    """Characters `start` to `end` of a text give way to `note`."""
+
+    start: int
+    end: int
+    note: str
+
+
+OWN_TEXT = -1
+"""In place of a result's index: the message's own text, which is where a text agent puts a result."""
+
+
+class Reader(Protocol):
+    """The parts of a wire format that the domain calls, and only for what it has not seen before.
+
+    None of them raises on an entry of an unexpected shape: that reads as role `other`.
+    """
+
+    name: str
+
+    def read_message(self, item: Item) -> Message: ...
+
+    def read_system(self, system: Item) -> str: ...
+
+    def read_tools(self, tools: Item) -> list[ToolSpec]: ...
+
+    def edit_item(self, item: Item, splices: Mapping[int, Sequence[Splice]]) -> bytes:
+        """The entry with its results edited. Keys are indexes into `Message.results`, or `OWN_TEXT`.
+        The splices of one text are in order, do not overlap, and count in the text as it was read."""
+
+
+class Request(Struct, kw_only=True):
+    reader: Reader
+    body: bytes
+    model: str
+    items: Sequence[Item]
+    system: Item = b""
+    """Instructions that stand outside the history."""
+    tools: Item = b""
+    kind: CallKind = "generate"
+    stream: bool = False
+    output_limit: int | None = None
+    thinking_budget: int = 0
+    """Set when the API wants the output limit to be above it."""
+    least_output_limit: int = 1
+    """The lowest limit that the API would take for this request."""
+    choices: int = 1
+    continues: str = ""
+    """The id of the reply that this request goes on from; `items` then holds only what is new."""
+    conversation: str = ""
+    """The id of a history that the provider keeps; `items` then holds only what is new."""
+    service_tier: str = ""
+    cache_write: CacheWrite = ""
+    """The dearest kind of cache write that the request asks for."""
+    lacks_usage: bool = False
+    """A stream that reports no usage unless we ask for it."""
+
+
+class Usage(Struct, gc=False):
+    input_tokens: int = 0
+    """Cache reads and writes included."""
+    output_tokens: int = 0
+    """Reasoning included."""
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    """One-hour writes included."""
+    cache_write_1h_tokens: int = 0
+    reasoning_tokens: int = 0
+    extras: dict[str, int] | None = None
+    """Other billed units under genai-prices' names: audio and image tokens, web searches."""
+
+
+class Reply(Struct, kw_only=True):
+    message: Message
+    id: str = ""
+    model: str = ""
+    reasoning: str = ""
+    refs: tuple[str, ...] = ()
+    """Ids by which a later request can name this reply or a part of it."""
+    finish: Finish = ""
+    """Empty when the reply broke off. `pending` is a background job that is billed later."""
+    finish_reason: str = ""
+    """In the provider's own word."""
+    error: str = ""
+    usage: Usage | None = None
+    """The total, over all of `parts`. None when the provider reported none."""
+    usage_final: bool = True
+    """False when a stream broke off after an early count: the input is exact, the output is not."""
+    parts: tuple[tuple[str, Usage], ...] = ()
+    """Model ("" for the reply's own) and usage of each pass, when the provider billed several."""
+    service_tier: str = ""
+    reported_cost_usd: float | None = None
