@@ -1,1 +1,15 @@
-"""The command line."""
+"""The command line. Each command has a module, and imports what is heavy only when it runs."""
+
+import typer
+
+app = typer.Typer(
+    help="Trace, price and guard AI agent loops through one proxy URL.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    app(prog_name="loop-guard")
