@@ -1,0 +1,60 @@
+"""One row for each run, so that a list of runs reads no spans."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+RunState = Literal["running", "waiting", "finished", "stopped", "error"]
+
+ABANDONED_AFTER_US = 30 * 60 * 1_000_000
+"""A reader shows a `running` run as `abandoned` when `last_us` is further back than this."""
+
+
+class RunRow(Struct, gc=False):
+    trace_id: str
+    project: str
+    first_us: int
+    last_us: int
+    """The end of its latest span, or the time of its latest record."""
+    first_seq: int
+    last_seq: int
+    """`seq BETWEEN first_seq AND last_seq` lets a query on one run skip most of a table."""
+    title: str = ""
+    grouped_by: str = "history"
+    client: str = ""
+    session: str = ""
+    succeeded: bool | None = None
+    state: RunState = "running"
+    stop_reason: str | None = None
+    steps: int = 0
+    agents: int = 0
+    model_calls: int = 0
+    failed_calls: int = 0
+    unpriced_calls: int = 0
+    estimated_calls: int = 0
+    unmetered_calls: int = 0
+    calls_in_flight: int = 0
+    tool_calls: int = 0
+    failed_tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost_nusd: int | None = None
+    """None until a call has a known cost."""
+    input_nusd: int = 0
+    cache_read_nusd: int = 0
+    cache_write_nusd: int = 0
+    output_nusd: int = 0
+    saved_tokens: int = 0
+    saved_nusd: int = 0
+    findings: int = 0
+    """Those that share rule and subject count once."""
+    finding_rules: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    pruned_spans: int = 0
+    """Spans that retention has removed. The totals above still count them."""
+    pending: bytes = b""
+    """The writer's own notes, from which it goes on with this row."""
