@@ -1,0 +1,82 @@
+"""A tool call and its result as four hashes and a few flags."""
+
+import re
+import string
+import struct
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64_intdigest as digest
+
+from loop_guard.progress.signs import SHORT_BYTES, Signs, waits
+from loop_guard.progress.volatile import TIMING_WORDS, steady
+
+VERSION = 1
+LAYOUT = struct.Struct("<BBQQQ")
+"""Version, flags, then hashes of: the call as it was made; the call without its notes, with the
+result; the answer, which is the result alone, and for an error without what it quotes of the call."""
+
+TROUBLED, WAITING, RECEIPT = 1, 2, 4
+"""A receipt is a result such as "ok" or nothing, which many different calls rightly share."""
+
+_RECEIPT_BYTES = 120
+_ERROR_BYTES = 1000
+
+_NOTE = re.compile(
+    r"(?:\w*_)?(?:thoughts?|thinking|reason|reasoning|rationale|explanation|justification|purpose|why"
+    r"|intent|notes?|(?P<or_payload>description|comment|summary))"
+)
+_LEADING_COMMENTS = re.compile(r"(?:# [^\n]*\n+)+(?=.)")
+_TOKENS = bytes(b if b > 127 or chr(b) in string.ascii_letters + string.digits else 32 for b in range(256))
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+def mark(name: str, arguments: str, result: str, is_error: bool, media: str = "") -> tuple[bytes, bool]:
+    """`ToolSpan.mark` and `ToolSpan.failed`. `media` is the digests of images that came with the result."""
+    text = result.encode()
+    signs = Signs(text, is_error)
+    text = steady(text, timed=not signs.words.isdisjoint(TIMING_WORDS), troubled=signs.troubled)
+    exact, plain = _spellings(arguments, signs.done)
+    prefix = name.encode() + b" "
+    call = prefix + plain
+    seed = digest(media.encode())
+    whole = answer = digest(text, seed)
+    flags = WAITING if signs.pending or waits(call) else 0
+    if signs.troubled:
+        flags |= TROUBLED
+        if len(text) <= _ERROR_BYTES:
+            answer = digest(_without_quotes(text, call), seed)
+    elif signs.done or len(text) <= _RECEIPT_BYTES:
+        flags |= RECEIPT
+    return LAYOUT.pack(VERSION, flags, digest(prefix + exact), digest(call, whole), answer), signs.failed
+
+
+def _spellings(arguments: str, done: bool) -> tuple[bytes, bytes]:
+    """The arguments in one spelling: whole, and without the notes that a model writes to itself."""
+    try:
+        fields = _decode(arguments)
+        exact = _encode(fields)
+    except (msgspec.DecodeError, RecursionError):
+        return arguments.encode(), _uncommented(arguments).encode()
+    kept = {key: value for key, value in fields.items() if not _is_note(key, value, done)}
+    if isinstance(command := kept.get("command"), str):
+        kept["command"] = _uncommented(command)
+    # A tool that takes nothing but a note, such as `think`, is there for the note.
+    return exact, _encode(kept) if kept and kept != fields else exact
+
+
+def _is_note(key: str, value: object, done: bool) -> bool:
+    found = isinstance(value, str) and _NOTE.fullmatch(key)
+    return bool(found and not (done and found["or_payload"]))
+
+
+def _uncommented(command: str) -> str:
+    found = _LEADING_COMMENTS.match(command)
+    return command[found.end() :] if found else command
+
+
+def _without_quotes(error: bytes, call: bytes) -> bytes:
+    """So that "no order W17" and "no order W18" are one error."""
+    quoted = set(call[:SHORT_BYTES].translate(_TOKENS).split())
+    return b" ".join([token for token in error.translate(_TOKENS).split() if token not in quoted])

@@ -1,0 +1,95 @@
+"""What a result says of itself, read from its two edges: that it failed, is not ready, or is done.
+
+A look-up in the set of the edges' words comes before each pattern, so most results meet none.
+"""
+
+import re
+import string
+
+from loop_guard.progress.volatile import EDGE_BYTES
+
+SHORT_BYTES = 2 * EDGE_BYTES
+
+_LETTERS = bytes(ord(chr(b).lower()) if chr(b) in string.ascii_letters else ord(" ") for b in range(256))
+
+_EXIT_WORDS = frozenset(b"returncode exit exitcode exited".split())
+_EXIT_CODE = re.compile(
+    rb"""(?:^\W{0,2}|[{,]\ ?["']|\[|^(?:process|command)\ (?:\w+\ ){0,2})
+    (?:return_?code|exit[\ _]?(?:code|status)|exited\ with\ (?:exit\ )?(?:code|status))
+    ["':>=\ ]{1,4}(-?\d+)""",
+    re.VERBOSE | re.MULTILINE,
+)
+_NO_OUTPUT = re.compile(rb"""output\W*(?:output\W*)?\Z""")
+
+_OPENS_WITH_FAILURE = re.compile(
+    rb"""\s*(?:observation:\s*|<tool_use_error>)?(?:
+          (?:[\w.]{0,60}(?:error|exception)|fatal|failed|failure|panic)(?:\ ?[:!\[(]|\ \d{3}\b|\s*\Z)
+        | (?<=<tool_use_error>)
+        | error\ (?:executing|calling|running|while|when|occurred|in\ )
+        | an\ (?:unexpected\ )?error\ occurred | failed\ to\ | command\ (?:failed|timed\ out)
+        | (?:unknown|no\ such)\ (?:tool|function|command)
+        | traceback\ \(most
+        | (?:http(?:/[\d.]+)?\ )[45]\d\d\b
+        | \{\s*["']errors?["']:\ ?(?!\ |null|none|false|0|""|''|\[\]|\{\})
+        | \{[^{\[]{0,120}["'](?:(?:success|ok)["']:\ ?false|status["']:\ ?["'](?:error|failed)["'])
+        | [\w./-]{1,40}:\ [^\n]{0,160}?(?:no\ such\ file|not\ found|permission\ denied|syntax\ error
+              |(?:invalid|unrecognized)\ option|missing\ (?:argument|operand)|cannot\ |failed\ to\ )
+    )""",
+    re.VERBOSE,
+)
+_CLOSES_WITH_FAILURE = re.compile(
+    rb"""[\w.]{1,60}(?:error|exception):\ | failed\ \((?:failures|errors)= | build\ fail(?:ed|ure)
+    | [=\ ]*[1-9]\d*\ failed\b""",
+    re.VERBOSE,
+)
+
+_TROUBLE_WORDS = frozenset(
+    b"error errors exception traceback fail fails failed failing failure failures fatal invalid unknown "
+    b"cannot unable denied refused forbidden unauthorized unavailable unexpected unrecognized malformed "
+    b"missing timed not such".split()
+)
+_TROUBLE = re.compile(
+    rb"""(?<!\b0\ )(?<!\bno\ )(?<!without\ )\b(?:
+          errors?|exception|traceback|fail(?:s|ed|ing|ures?)?|fatal|invalid|unknown|cannot|unable|denied
+        | refused|forbidden|unauthorized|unavailable|unexpected|unrecognized|malformed|missing|timed\ out
+        | not\ (?:found|exist|(?:a\ )?valid|allowed|available|supported|recognized)|could\ not|no\ such
+    )\b(?![./_]\w|["']?[:=]\ ?(?:null|none|false|0\b|""|''|\[\]|\{\}))""",
+    re.VERBOSE,
+)
+_PENDING_WORDS = frozenset(
+    b"pending running queued waiting processing progress inprogress starting building deploying "
+    b"provisioning creating initializing loading yet".split()
+)
+_WAIT_CALL = re.compile(rb"(?<![a-z])(?:sleep|wait|poll)")
+_DONE_WORDS = frozenset(
+    b"ok done success successful successfully created added saved sent posted updated edited applied "
+    b"written wrote deleted removed recorded".split()
+)
+
+
+class Signs:
+    """`failed` is sure enough to show to a person. `troubled` is wider: the result speaks of a fault."""
+
+    __slots__ = ("done", "failed", "pending", "troubled", "words")
+
+    def __init__(self, result: bytes, is_error: bool) -> None:
+        short = len(result) <= SHORT_BYTES
+        edges = (result if short else result[:EDGE_BYTES] + b"\n" + result[-EDGE_BYTES:]).lower()
+        self.words = words = set(edges.translate(_LETTERS).split())
+        self.failed = is_error or _failed(edges, words)
+        self.troubled = self.failed or (not words.isdisjoint(_TROUBLE_WORDS) and bool(_TROUBLE.search(edges)))
+        self.pending = short and not self.failed and not words.isdisjoint(_PENDING_WORDS)
+        self.done = short and not self.troubled and not words.isdisjoint(_DONE_WORDS)
+
+
+def waits(call: bytes) -> bool:
+    """Whether the call's name or the start of its arguments says that it waits."""
+    return bool(_WAIT_CALL.search(call[:80].lower()))
+
+
+def _failed(edges: bytes, words: set[bytes]) -> bool:
+    if not words.isdisjoint(_EXIT_WORDS) and (exit_code := _EXIT_CODE.search(edges)):
+        # A silent 1 is how grep, diff and test answer "no".
+        return exit_code[1] != b"0" and not (exit_code[1] == b"1" and _NO_OUTPUT.search(edges))
+    last_line = edges.rstrip().rpartition(b"\n")[2]
+    return bool(_OPENS_WITH_FAILURE.match(edges) or _CLOSES_WITH_FAILURE.match(last_line))
