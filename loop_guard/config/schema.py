@@ -1,39 +1,54 @@
-"""What the policy file can say, after `[defaults]` has been folded into each project."""
+"""What the policy file can say, after `[defaults]` has been folded into each project.
+
+The parser follows these types, so a new key or table needs only a field here and a row in the docs.
+Numbers are finite and not negative; `Meta` adds other bounds. A rule over several keys is a
+`__post_init__` that raises ValueError. `errors.SECRET_KEY` says which keys' values are never shown.
+"""
 
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Annotated, Literal
 from unicodedata import normalize
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 ToolLabel = Literal["private", "untrusted", "outbound"]
+Usd = Annotated[float, Meta(le=1_000_000_000)]
+Positive = Annotated[int, Meta(ge=1)]
+Zone = Annotated[str, Meta(extra={"format": "zone"})]
+Regex = Annotated[str, Meta(extra={"format": "regex"})]
+HttpUrl = Annotated[str, Meta(extra={"format": "http_url"})]
+BaseUrl = Annotated[str, Meta(extra={"format": "base_url"})]
 
 
 class ToolPolicy(Struct, frozen=True, kw_only=True):
     action: Literal["allow", "approve", "deny"] | None = None
-    arguments: str | None = None
+    arguments: Regex | None = None
     """A regular expression: `action` applies only to calls whose arguments match it."""
     labels: tuple[ToolLabel, ...] = ()
-    max_result_chars: int | None = None
+    max_result_chars: Positive | None = None
     polls: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.arguments is not None and self.action is None:
+            raise ValueError("arguments needs an action beside it")
 
 
 class Policy(Struct, frozen=True, kw_only=True):
-    run_budget_usd: float | None = None
-    hourly_budget_usd: float | None = None
-    daily_budget_usd: float | None = None
-    monthly_budget_usd: float | None = None
-    timezone: str = "UTC"
+    run_budget_usd: Usd | None = None
+    hourly_budget_usd: Usd | None = None
+    daily_budget_usd: Usd | None = None
+    monthly_budget_usd: Usd | None = None
+    timezone: Zone = "UTC"
     max_run_tokens: int | None = None
     max_run_seconds: float | None = None
     max_steps: int | None = None
     max_turn_steps: int | None = 500
     no_progress: Literal["stop", "nudge", "warn", "off"] = "stop"
     no_progress_rule: Literal["score", "strict"] = "score"
-    max_tool_failures: int | None = None
-    max_tool_result_chars: int | None = None
-    max_output_tokens: int | None = None
-    max_response_bytes: int = 64 << 20
+    max_tool_failures: Positive | None = None
+    max_tool_result_chars: Positive | None = None
+    max_output_tokens: Positive | None = None
+    max_response_bytes: Positive = 64 << 20
     allowed_models: tuple[str, ...] | None = None
     """Names or globs."""
     allow_unmetered: tuple[str, ...] = ()
@@ -43,7 +58,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     mode: Literal["enforce", "observe"] = "enforce"
     capture: Literal["full", "sampled", "metadata"] = "full"
     tools: tuple[tuple[str, ToolPolicy], ...] = ()
-    """Name or glob, and its rules: exact names first, then longer globs before shorter ones."""
+    """Name or glob, and its rules: exact names first, then longer globs before shorter ones. A name
+    comes twice when the project's rule covers only some arguments and `[defaults]` covers the rest."""
 
     def rules_for(self, tool: str) -> list[ToolPolicy]:
         return [rules for pattern, rules in self.tools if fnmatchcase(tool, pattern)]
@@ -61,14 +77,14 @@ class Policy(Struct, frozen=True, kw_only=True):
 class Total(Struct, frozen=True, kw_only=True):
     """`[total]`: ceilings over all projects together."""
 
-    hourly_budget_usd: float | None = None
-    daily_budget_usd: float | None = None
-    monthly_budget_usd: float | None = None
-    timezone: str = "UTC"
+    hourly_budget_usd: Usd | None = None
+    daily_budget_usd: Usd | None = None
+    monthly_budget_usd: Usd | None = None
+    timezone: Zone = "UTC"
 
 
 class Upstream(Struct, frozen=True, kw_only=True):
-    url: str
+    url: BaseUrl
     """With no slash at the end."""
     provider: str = ""
     """Whose price list applies."""
@@ -80,20 +96,23 @@ class Upstream(Struct, frozen=True, kw_only=True):
 class Rates(Struct, frozen=True, kw_only=True):
     """USD per million tokens."""
 
-    input: float
-    output: float = 0
-    cache_read: float | None = None
-    cache_write: float | None = None
-    cache_write_1h: float | None = None
+    input: Usd
+    output: Usd
+    cache_read: Usd | None = None
+    cache_write: Usd | None = None
+    cache_write_1h: Usd | None = None
 
 
 class LongContextRates(Rates, frozen=True, kw_only=True):
     above_input_tokens: int
 
 
-class PriceOverride(Rates, frozen=True, kw_only=True):
+class TieredRates(Rates, frozen=True, kw_only=True):
     tiers: tuple[LongContextRates, ...] = ()
-    service_tiers: dict[str, Rates] = field(default_factory=dict)
+
+
+class PriceOverride(TieredRates, frozen=True, kw_only=True):
+    service_tiers: dict[str, TieredRates] = field(default_factory=dict)
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -114,3 +133,8 @@ def project_name(given: str) -> str:
     """Letter case and the spelling of accents do not matter."""
     name = given.strip()
     return (name if name.isascii() else normalize("NFC", name)).casefold() or "default"
+
+
+def specific_first(pattern: str) -> tuple[bool, int]:
+    """A sort key: exact names, then longer globs before shorter ones."""
+    return any(mark in pattern for mark in "*?["), -len(pattern)

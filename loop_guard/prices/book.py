@@ -1,0 +1,178 @@
+"""Which price applies to a call."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict, astuple, replace
+
+from loop_guard.calls import Reply, Usage
+from loop_guard.config.errors import quoted, show_path
+from loop_guard.config.schema import PriceOverride, Rates, TieredRates, Upstream, specific_first
+from loop_guard.money import to_nusd
+from loop_guard.prices.price import Band, Cost, Price, band
+
+if TYPE_CHECKING:
+    from loop_guard.prices.listed import PriceList
+
+PRICE_FILE = "prices.json"
+"""In the data folder."""
+
+_FREE = Price(source="free", name="free", bands=(band(0, {}),))
+_MINUTE_US = 60_000_000
+_LONGEST_NAME = 256
+_LARGEST_REPORTED_USD = 1_000_000
+_PREMIUM_TIERS = ("priority", "fast", "ultrafast")
+
+
+class PriceBook:
+    def __init__(self, overrides: Mapping[str, PriceOverride], price_file: Path | None = None) -> None:
+        self._price_file = price_file
+        self._list: PriceList | None = None
+        self._list_stamp = 0
+        self._unasked_tiers: set[tuple[str, str]] = set()
+        """Upstream URL and premium tier, where an account's own setting has been seen to choose it."""
+        self.set_overrides(overrides)
+
+    def set_overrides(self, overrides: Mapping[str, PriceOverride]) -> None:
+        self._overrides = sorted(overrides.items(), key=lambda entry: specific_first(entry[0]))
+        self._forget()
+
+    def warm(self) -> "PriceList":
+        """Loads the list, which is slow, so call it in a thread. Later calls cost one `stat`, and load it
+        again if `prices update` has run since."""
+        from loop_guard.prices import listed
+
+        try:
+            stamp = self._price_file.stat().st_mtime_ns if self._price_file else 0
+        except OSError:
+            stamp = 0
+        if self._list is None or stamp != self._list_stamp:
+            self._list, self._list_stamp = listed.load(self._price_file), stamp
+            self._forget()
+        return self._list
+
+    def find(self, upstream: Upstream, model: str, at_us: int, service_tier: str = "") -> Price | None:
+        # Listed prices change only on whole minutes.
+        return self._cached(
+            upstream, model[:_LONGEST_NAME], service_tier[:_LONGEST_NAME], at_us // _MINUTE_US
+        )
+
+    def cost_of(
+        self,
+        upstream: Upstream,
+        request_model: str,
+        reply: Reply,
+        usage: Usage,
+        at_us: int,
+        requested_tier: str = "",
+    ) -> Cost | None:
+        """`usage` is the reply's, or an estimate. None means that the cost is unknown."""
+        tier = reply.service_tier if reply.service_tier not in ("", "auto") else requested_tier
+        if tier != requested_tier and requested_tier in ("", "auto"):
+            self._note_unasked(upstream, tier)
+        price = self.find(upstream, reply.model or request_model, at_us, tier)
+        if reply.model != request_model and (price is None or price.source != "override"):
+            asked = self.find(upstream, request_model, at_us, tier)
+            if price is None or (asked is not None and asked.source == "override"):
+                price = asked
+        if reply.parts:
+            cost = self._cost_of_parts(upstream, price, reply, usage, at_us, tier)
+        else:
+            cost = price.cost(usage) if price else None
+        reported = reply.reported_cost_usd
+        if reported is not None and 0 <= reported <= _LARGEST_REPORTED_USD:
+            return _scaled(cost, usage, to_nusd(reported))
+        return cost
+
+    def _cost_of_parts(
+        self, upstream: Upstream, own: Price | None, reply: Reply, usage: Usage, at_us: int, tier: str
+    ) -> Cost | None:
+        # What is in no pass: tool fees, and estimated output after a stream broke off.
+        rest = Usage(
+            output_tokens=max(0, usage.output_tokens - sum(part.output_tokens for _, part in reply.parts)),
+            extras=None if any(part.extras for _, part in reply.parts) else usage.extras,
+        )
+        amounts = []
+        for model, part in (*reply.parts, ("", rest)):
+            price = own if model in ("", reply.model) else self.find(upstream, model, at_us, tier)
+            if price is None:
+                return None
+            amounts.append(astuple(price.cost(part))[:-1])
+        total, fresh, read, written, output = map(sum, zip(*amounts, strict=True))
+        return Cost(total, fresh, read, written, output, own.source) if own else None
+
+    def _note_unasked(self, upstream: Upstream, tier: str) -> None:
+        seen = upstream.url, _tier_name(tier)
+        if seen[1] in _PREMIUM_TIERS and seen not in self._unasked_tiers:
+            self._unasked_tiers.add(seen)
+            self._forget()
+
+    def _forget(self) -> None:
+        self._cached = lru_cache(maxsize=2048)(self._resolve)
+
+    def _resolve(self, upstream: Upstream, model: str, given_tier: str, minute: int) -> Price | None:
+        tier, at = _tier_name(given_tier), datetime.fromtimestamp(minute * 60, UTC)
+        price = self._at_tier(upstream, model, tier, at)
+        if price is None:
+            return None
+        # Any call can be served at the standard tier, and one that names none at the account's choice.
+        possible = {"", "priority"} if tier == "auto" else {""}
+        if tier in ("", "auto"):
+            possible.update(t for t in _PREMIUM_TIERS if (upstream.url, t) in self._unasked_tiers)
+        others = (self._at_tier(upstream, model, other, at) for other in possible - {tier})
+        return replace(
+            price,
+            other_tiers=tuple({other.bands for other in others if other} - {price.bands}),
+            # Claude writes to the cache only where a request marks it. Others decide for themselves.
+            writes_unasked="claude" not in f"{model} {price.name}".lower(),
+        )
+
+    def _at_tier(self, upstream: Upstream, model: str, tier: str, at: datetime) -> Price | None:
+        for pattern, override in self._overrides:
+            if pattern.lower() == model.lower() or fnmatchcase(model.lower(), pattern.lower()):
+                tiers = {_tier_name(name): rates for name, rates in override.service_tiers.items()}
+                return Price(source="override", name=pattern, bands=_bands(tiers.get(tier, override)))
+        if upstream.free:
+            return _FREE
+        return (self._list or self.warm()).find(upstream.provider, model, at, tier) if model else None
+
+
+def _tier_name(given: str) -> str:
+    """Vertex says ON_DEMAND_FLEX where others say flex."""
+    return given.lower().removeprefix("on_demand_")
+
+
+def _bands(rates: TieredRates) -> tuple[Band, ...]:
+    levels: list[tuple[int, Rates]] = [(0, rates), *((tier.above_input_tokens, tier) for tier in rates.tiers)]
+    return tuple(
+        band(above, {unit: usd for unit, usd in asdict(level).items() if unit in Rates.__struct_fields__})
+        for above, level in sorted(levels, key=lambda entry: entry[0])
+    )
+
+
+def _scaled(listed: Cost | None, usage: Usage, total_nusd: int) -> Cost:
+    """A reported total, shared out as the list would have it, or with no price by the count of tokens."""
+    if listed and listed.total_nusd:
+        whole, *weights = astuple(listed)[:-1]
+    else:
+        cached = [usage.cache_read_tokens, usage.cache_write_tokens]
+        weights = [max(0, usage.input_tokens - sum(cached)), *cached, usage.output_tokens]
+        whole = sum(weights) or 1
+    parts = [total_nusd * weight // whole for weight in weights]
+    parts[weights.index(max(weights))] += total_nusd * sum(weights) // whole - sum(parts)
+    fresh, read, written, output = parts
+    return Cost(total_nusd, fresh, read, written, output, "reported")
+
+
+def unpriced_hint(upstream_name: str, model: str) -> str:
+    """Lines for the policy file that give a model a price."""
+    return (
+        f"[prices.{quoted(model[:_LONGEST_NAME])}]\n"
+        "input = 3    # your rates, in USD per million tokens\n"
+        "output = 15\n"
+        f"# Or, if it costs nothing, put free = true under [{show_path(('upstreams', upstream_name))}]"
+    )
