@@ -1,24 +1,65 @@
-"""The store's format. A store's format number is how many of `MIGRATIONS` it has had."""
+"""The store's format. A store's format number is how many of `MIGRATIONS` it has had.
 
-from duckdb import DuckDBPyConnection
+A new field of a record or of `RunRow` needs no migration: its column is added when the store is opened.
+"""
 
+from duckdb import ConstantExpression, DuckDBPyConnection
+from msgspec import Struct, structs, to_builtins
+
+from collector.errors import StoreError
 from collector.summary import RunRow
-from collector.tables import TABLES, column_list
+from collector.tables import TABLES, column_list, column_types
 
 SPEND_BUCKET_US = 15 * 60 * 1_000_000
 """Every time zone's hours start on a multiple of this."""
+
+_DERIVED: dict[type[Struct], str] = {RunRow: "runs"} | dict(TABLES.items())
 
 
 def _create_tables(db: DuckDBPyConnection) -> None:
     for struct, table in TABLES.items():
         db.execute(f"CREATE TABLE {table} (seq BIGINT, {column_list(struct)})")
     db.execute(f"CREATE TABLE runs ({column_list(RunRow)})")
-    db.execute("CREATE TABLE spend (project VARCHAR, bucket_us BIGINT, nusd BIGINT)")
+    db.execute("""
+        CREATE TABLE contents (seq BIGINT, trace_id VARCHAR, key_prefix BIGINT, key BLOB, body BLOB);
+        CREATE TABLE spend (project VARCHAR, bucket_us BIGINT, nusd HUGEINT);
+        CREATE TABLE progress AS SELECT 0::BIGINT AS journal_position, 0::BIGINT AS seq;
+        CREATE TABLE store_format AS SELECT 0 AS format;
+    """)
 
 
 MIGRATIONS = (_create_tables,)
 
 
 def migrate(db: DuckDBPyConnection) -> None:
-    for migration in MIGRATIONS:
+    """Brings a store up to date, or refuses one from a newer version."""
+    columns = _stored_columns(db)
+    found = db.execute("SELECT format FROM store_format").fetchall()[0][0] if columns else 0
+    known = {(table, name) for struct, table in _DERIVED.items() for name in struct.__struct_fields__}
+    derived = {(table, name) for table, name in columns if table in _DERIVED.values() and name != "seq"}
+    if found > len(MIGRATIONS) or (found == len(MIGRATIONS) and derived > known):
+        raise StoreError("it was written by a newer loop-guard. Upgrade, or use another --data-dir")
+    if found == len(MIGRATIONS) and derived >= known:
+        return
+    db.begin()
+    for migration in MIGRATIONS[found:]:
         migration(db)
+    db.execute("UPDATE store_format SET format = ?", [len(MIGRATIONS)])
+    db.commit()
+    _add_new_fields(db)
+    db.checkpoint()
+
+
+def _stored_columns(db: DuckDBPyConnection) -> set[tuple[str, str]]:
+    query = "SELECT table_name, column_name FROM duckdb_columns() WHERE database_name = current_database()"
+    return set(db.execute(query + " AND NOT internal").fetchall())
+
+
+def _add_new_fields(db: DuckDBPyConnection) -> None:
+    columns = _stored_columns(db)
+    for struct, table in _DERIVED.items():
+        types = column_types(struct)
+        for field in structs.fields(struct):
+            if (table, field.name) not in columns:
+                default = ConstantExpression(to_builtins(field.default, builtin_types=[bytes]))
+                db.execute(f'ALTER TABLE {table} ADD "{field.name}" {types[field.name]} DEFAULT {default}')

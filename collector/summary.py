@@ -56,5 +56,6 @@ class RunRow(Struct, gc=False):
     models: tuple[str, ...] = ()
     pruned_spans: int = 0
     """Spans that retention has removed. The totals above still count them."""
+    content_pruned: bool = False
     pending: bytes = b""
     """The writer's own notes, from which it goes on with this row."""

@@ -1,5 +1,12 @@
-"""Which table holds which record. Columns are the record's fields, after `seq`, the order of writing."""
+"""Which table holds which record. Columns are the record's fields, after `seq`, the order of writing.
 
+`Content` has a layout of its own (see `contents`), and a `CallStarted` is kept in its run's summary.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from duckdb import DuckDBPyConnection
 from msgspec import Struct
 from msgspec import inspect as types
 
@@ -10,7 +17,6 @@ TABLES: dict[type[records.Fact], str] = {
     records.AgentStarted: "agents",
     records.ModelSpan: "model_spans",
     records.ToolSpan: "tool_spans",
-    records.Content: "contents",
     records.Edit: "edits",
     records.Event: "events",
     records.Finding: "findings",
@@ -35,6 +41,30 @@ def column_types(struct: type[Struct]) -> dict[str, str]:
 
 def column_list(struct: type[Struct]) -> str:
     return ", ".join(f'"{name}" {sql_type}' for name, sql_type in column_types(struct).items())
+
+
+def column_names(struct: type[Struct]) -> str:
+    return ", ".join(f'"{name}"' for name in struct.__struct_fields__)
+
+
+def among(column: str, numbers: Iterable[int]) -> str:
+    """A condition that holds for these numbers, of which there is at least one.
+
+    The range lets a scan skip row groups. DuckDB splits one string far faster than it parses a long list.
+    """
+    ordered = sorted(numbers)
+    listed = f"SELECT unnest(string_split('{','.join(map(str, ordered))}', ','))::BIGINT"
+    return f"{column} BETWEEN {ordered[0]} AND {ordered[-1]} AND {column} IN ({listed})"
+
+
+def append(
+    db: DuckDBPyConnection, table: str, columns: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    remaining = iter(rows)
+    with db.appender(table, columns=list(columns)) as appender:
+        # The appender holds the GIL, so it gets about a millisecond's work at a time.
+        while chunk := list(islice(remaining, 128)):
+            appender.append_rows(chunk)
 
 
 def _sql_type(kind: types.Type) -> str:

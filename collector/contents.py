@@ -1,0 +1,54 @@
+"""Message bodies, one for each key. A key is found by its first eight bytes, which scan as an integer."""
+
+from collections.abc import Iterable
+
+from duckdb import DuckDBPyConnection
+from msgspec import json
+
+from collector.seen import Seen
+from collector.tables import among, append
+from loop_guard.calls import Message
+from loop_guard.records import Content
+
+_MESSAGE = json.Decoder(Message)
+
+
+def key_prefix(key: bytes) -> int:
+    return int.from_bytes(key[:8], signed=True)
+
+
+def load_bodies(db: DuckDBPyConnection, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+    """A key with no content (not captured, pruned or deleted) is left out."""
+    places = _locate(db, keys)
+    if not places:
+        return {}
+    return dict(
+        db.execute(f"SELECT key, body FROM contents WHERE {among('seq', places.values())}").fetchall()
+    )
+
+
+def load_messages(db: DuckDBPyConnection, keys: Iterable[bytes]) -> dict[bytes, Message]:
+    return {key: _MESSAGE.decode(body) for key, body in load_bodies(db, keys).items()}
+
+
+def add_contents(db: DuckDBPyConnection, contents: list[tuple[int, Content]], stored: Seen) -> None:
+    """`stored` holds key prefixes, and spares most batches a scan."""
+    rows = {c.key: (seq, c.trace_id, key_prefix(c.key), c.key, c.body) for seq, c in reversed(contents)}
+    for key in _locate(db, [key for key, row in rows.items() if row[2] in stored]):
+        del rows[key]
+    if rows:
+        stored.add([row[2] for row in rows.values()])
+        append(db, "contents", ("seq", "trace_id", "key_prefix", "key", "body"), reversed(rows.values()))
+
+
+def remove_contents(db: DuckDBPyConnection, keys: Iterable[bytes]) -> None:
+    if places := _locate(db, keys):
+        db.execute(f"DELETE FROM contents WHERE {among('seq', places.values())}")
+
+
+def _locate(db: DuckDBPyConnection, keys: Iterable[bytes]) -> dict[bytes, int]:
+    wanted = set(keys)
+    if not wanted:
+        return {}
+    rows = db.execute(f"SELECT key, seq FROM contents WHERE {among('key_prefix', map(key_prefix, wanted))}")
+    return {key: seq for key, seq in rows.fetchall() if key in wanted}

@@ -1,0 +1,96 @@
+"""The DuckDB file in a data folder, and the lock that makes it ours."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+from duckdb import DuckDBPyConnection
+from filelock import FileLock, Timeout
+
+from collector.errors import StoreError, StoreLockedError, first_line
+from collector.migrations import migrate
+
+FILE_NAME = "store.duckdb"
+
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "memory_limit": "512MB",
+    "threads": 2,
+}
+
+# A checkpoint rewrites small row groups into full ones. At the default of 122,880 rows, it would rewrite
+# the same content many times over.
+_LAYOUT = "STORAGE_VERSION 'v2.0.0', ROW_GROUP_SIZE 8192"
+
+_SLOW_COMPRESSION = "zstd,fsst,dict_fsst,alp,alprd"
+
+
+def lock_folder(data_dir: Path) -> FileLock:
+    """DuckDB's own lock is lost when anything else in the process opens the file and closes it."""
+    lock = FileLock(data_dir / "store.lock", mode=0o600, thread_local=False)
+    try:
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        data_dir.chmod(0o700)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise StoreLockedError(
+            f"The data folder {data_dir} is in use by another loop-guard. Stop it, or use another --data-dir."
+        ) from None
+    except OSError as error:
+        raise StoreError(f"Cannot write to the data folder {data_dir}: {error.strerror}.") from error
+    return lock
+
+
+def attach(db: DuckDBPyConnection, path: Path, name: str) -> None:
+    quoted = str(path).replace("'", "''")
+    db.execute(f"ATTACH '{quoted}' AS {name} ({_LAYOUT})")
+    path.chmod(0o600)
+
+
+class Database:
+    def __init__(self, path: Path, *, compress: bool = False) -> None:
+        """`compress` trades several times the CPU of each write for a smaller file."""
+        self.path = path
+        self._settings = _SETTINGS | {
+            "temp_directory": f"{path}.tmp",
+            "disabled_compression_methods": "" if compress else _SLOW_COMPRESSION,
+        }
+        self._open()
+
+    def _open(self) -> None:
+        self._root = duckdb.connect(config=self._settings)
+        try:
+            attach(self._root, self.path, "store")
+            with self.cursor() as db:
+                migrate(db)
+        except (duckdb.Error, StoreError, OSError) as error:
+            self._abandon()
+            cause = first_line(error).rstrip(".")
+            raise StoreError(f"Cannot open the store {self.path}: {cause}.") from error
+
+    def _abandon(self) -> None:
+        with suppress(duckdb.Error):
+            self._root.execute("PRAGMA disable_checkpoint_on_shutdown")
+        self._root.close()
+
+    def cursor(self) -> DuckDBPyConnection:
+        return self._root.cursor().execute("USE store")
+
+    def keep_private(self) -> None:
+        """DuckDB makes a new log after each checkpoint, with the process's usual mode."""
+        with suppress(FileNotFoundError):
+            Path(f"{self.path}.wal").chmod(0o600)
+
+    def reopen_if_broken(self) -> None:
+        """After a failed checkpoint, DuckDB refuses every query until the file is opened again."""
+        try:
+            with self.cursor() as db:
+                db.execute("SELECT seq FROM progress").fetchall()
+        except duckdb.Error:
+            self._abandon()
+            self._open()
+
+    def close(self) -> None:
+        self._root.close()

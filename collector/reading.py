@@ -1,0 +1,65 @@
+"""Reads rows back as the records that they were written from."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any, TypeVar, cast
+
+from duckdb import DuckDBPyConnection
+from msgspec import Struct, structs
+
+from collector.summary import RunRow
+from collector.tables import TABLES, column_names
+from collector.tally import Tally
+from loop_guard.records import AskedCall, ModelSpan, Record
+
+S = TypeVar("S", bound=Struct)
+
+MAX_LINKED_RUNS = 8
+
+
+def select(
+    db: DuckDBPyConnection, struct: type[S], table: str, where: str, values: Sequence[object] = ()
+) -> list[S]:
+    rows = db.execute(f"SELECT {column_names(struct)} FROM {table} WHERE {where}", values).fetchall()
+    return [_build(struct, row) for row in rows]
+
+
+def _build(struct: type[S], row: Sequence[Any]) -> S:
+    built = struct(*[tuple(value) if type(value) is list else value for value in row])
+    if isinstance(built, ModelSpan):
+        built.calls = tuple(AskedCall(**call) for call in cast(Any, built.calls))
+    return built
+
+
+def load_run(db: DuckDBPyConnection, trace_id: str) -> list[Record]:
+    db.begin()
+    numbered: list[tuple[int, Any]] = []
+    for run in select(db, RunRow, "runs", "trace_id = ?", [trace_id]):
+        where = f"trace_id = ? AND seq BETWEEN {run.first_seq} AND {run.last_seq}"
+        for struct, table in TABLES.items():
+            rows = db.execute(f"SELECT seq, {column_names(struct)} FROM {table} WHERE {where}", [trace_id])
+            numbered += [(row[0], _build(struct, row[1:])) for row in rows.fetchall()]
+    db.commit()
+    return [record for _, record in sorted(numbered, key=itemgetter(0))]
+
+
+def find_runs(db: DuckDBPyConnection, links: Sequence[int]) -> list[str]:
+    query = f"""
+        SELECT trace_id FROM model_spans WHERE list_has_any(links, ?::BIGINT[])
+        GROUP BY trace_id ORDER BY max(seq) DESC LIMIT {MAX_LINKED_RUNS}
+    """
+    return [trace_id for (trace_id,) in db.execute(query, [list(links)]).fetchall()]
+
+
+def crashed_spans(db: DuckDBPyConnection) -> list[ModelSpan]:
+    """At start-up, a call that is still in flight died with the last process."""
+    return [
+        ModelSpan(
+            **structs.asdict(call),
+            outcome="crashed",
+            error="loop-guard ended while this call was in flight. It is charged at its estimate.",
+            usage_estimated=True,
+        )
+        for run in select(db, RunRow, "runs", "calls_in_flight > 0")
+        for call in Tally(run).pending.calls.values()
+    ]

@@ -1,0 +1,184 @@
+"""The store of one data folder. `write`, `may_have_*` and `health` return at once; all else blocks."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from threading import Event as Flag
+from threading import Thread
+from typing import Self
+
+import duckdb
+from duckdb import DuckDBPyConnection
+from msgspec import Struct
+
+from collector import contents, reading
+from collector.database import FILE_NAME, Database, lock_folder
+from collector.errors import StoreError, StoreLockedError, first_line
+from collector.intake import Intake
+from collector.migrations import SPEND_BUCKET_US
+from collector.seen import Seen
+from collector.writer import Subscriber, Writer
+from loop_guard.calls import Message
+from loop_guard.records import Event, ModelSpan, Record
+
+__all__ = ["Health", "Store", "StoreError", "StoreLockedError"]
+
+log = logging.getLogger(__name__)
+
+LOOKUP_WAIT_SECONDS = 10.0
+CURSOR_WAIT_SECONDS = 0.4
+
+
+class Health(Struct, frozen=True):
+    backlog_bytes: int
+    """In the journal and not yet in DuckDB."""
+    records_lost: int
+    """Since this process started."""
+    last_error: str
+    failing: bool
+    """The latest write to the journal or to DuckDB failed."""
+    size_bytes: int
+
+
+class Store:
+    def __init__(self, data_dir: Path) -> None:
+        self.data_dir = data_dir
+        self._runs, self._links, self._contents = Seen(1e-4), Seen(1e-4), Seen(1e-6)
+        self._closed = Flag()
+        with ExitStack() as stack, self._as_store_error():
+            stack.callback(lock_folder(data_dir).release)
+            self._database = Database(data_dir / FILE_NAME)
+            stack.callback(self._database.close)
+            self._writer = Writer(self._database, self._contents)
+            stack.callback(self._writer.close)
+            self._intake = Intake(self._writer.journal)
+            stack.callback(self._intake.close)
+            self._charge_crashed_calls()
+            loader = Thread(target=self._load_filters, name="store-loader", daemon=True)
+            loader.start()
+            stack.callback(loader.join)
+            self._parts = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Commits what it can. The rest stays in the journal for the next start."""
+        self._closed.set()
+        self._parts.close()
+
+    def write(self, records: Sequence[Record]) -> None:
+        """Once this returns, the whole group survives `kill -9`. On `OSError`, see `Intake`."""
+        if self._closed.is_set():
+            raise OSError("The store is closed")
+        trace_id = ""
+        for record in records:
+            if type(record) is ModelSpan:
+                self._links.add(record.links)
+            if record.trace_id != trace_id:
+                trace_id = record.trace_id
+                self._runs.add_new(trace_id)
+        try:
+            self._intake.write(records)
+        finally:
+            self._writer.wake()
+
+    def flush(self, timeout_seconds: float | None = None) -> None:
+        """Returns when all that was written is in DuckDB, or raises `StoreError`."""
+        if not self._writer.catch_up(timeout_seconds):
+            cause = self._writer.error or "it is too far behind"
+            raise StoreError(f"The store in {self.data_dir} cannot be brought up to date: {cause}")
+
+    def subscribe(self, callback: Subscriber) -> None:
+        """`callback` gets each committed batch from now on, on the writer's thread, and must be quick."""
+        self._writer.subscribers.append(callback)
+
+    def cursor(self) -> DuckDBPyConnection:
+        """For one reader, who closes it. It sees all that was written, unless the writer is held up."""
+        if not self._writer.error:
+            self._writer.catch_up(CURSOR_WAIT_SECONDS)
+        with self._as_store_error():
+            return self._database.cursor()
+
+    def health(self) -> Health:
+        writer = self._writer
+        return Health(
+            backlog_bytes=writer.journal.end - writer.position,
+            records_lost=self._intake.lost + writer.unreadable,
+            last_error=writer.error or self._intake.last_error,
+            failing=self._intake.failing or bool(writer.error),
+            size_bytes=size_on_disk(self.data_dir),
+        )
+
+    def may_have_run(self, trace_id: str) -> bool:
+        return trace_id in self._runs
+
+    def may_have_links(self, links: Iterable[int]) -> bool:
+        return self._links.has_any(links)
+
+    def find_runs(self, links: Sequence[int]) -> list[str]:
+        """Runs with a model span that has one of these links: the newest first, and at most eight."""
+        with self._current() as db:
+            return reading.find_runs(db, links)
+
+    def load_run(self, trace_id: str) -> list[Record]:
+        """All of a run's records but `Content` and `CallStarted`, in the order of writing."""
+        with self._current() as db:
+            return reading.load_run(db, trace_id)
+
+    def load_messages(self, keys: Iterable[bytes]) -> dict[bytes, Message]:
+        with self._current() as db:
+            return contents.load_messages(db, keys)
+
+    def load_wide_events(self) -> list[Event]:
+        """Those about a whole project, or about everything."""
+        with self._current() as db:
+            return reading.select(db, Event, "events", "trace_id = '' ORDER BY seq")
+
+    def spend_since(self, at_us: int) -> list[tuple[str, int, int]]:
+        """Project, start and nano-dollars of each quarter of an hour, from the one that holds `at_us`."""
+        query = "SELECT project, bucket_us, nusd FROM spend WHERE bucket_us > ? ORDER BY bucket_us, project"
+        with self._current() as db:
+            return db.execute(query, [at_us - SPEND_BUCKET_US]).fetchall()
+
+    @contextmanager
+    def _current(self) -> Iterator[DuckDBPyConnection]:
+        self.flush(LOOKUP_WAIT_SECONDS)
+        with self._as_store_error(), self._database.cursor() as db:
+            yield db
+
+    @contextmanager
+    def _as_store_error(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:
+            raise StoreError(f"The store in {self.data_dir} failed: {first_line(error)}") from error
+
+    def _charge_crashed_calls(self) -> None:
+        self.flush()
+        with self._database.cursor() as db:
+            spans = reading.crashed_spans(db)
+        if spans:
+            self.write(spans)
+            self.flush()
+
+    def _load_filters(self) -> None:
+        try:
+            with self._database.cursor() as db:
+                self._runs.load(db, "SELECT trace_id FROM runs", self._closed)
+                self._links.load(db, "SELECT unnest(links) FROM model_spans", self._closed)
+                self._contents.load(db, "SELECT key_prefix FROM contents", self._closed)
+        except duckdb.Error as error:
+            log.warning("Look-ups will be slower until the next start. %s", first_line(error))
+
+
+def size_on_disk(data_dir: Path) -> int:
+    size = 0
+    for path in [*data_dir.glob(f"{FILE_NAME}*"), *data_dir.glob("journal/*")]:
+        with suppress(FileNotFoundError):
+            size += path.stat().st_size
+    return size

@@ -1,0 +1,150 @@
+"""The one thread that moves records from the journal into DuckDB."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import Condition, Event, Lock, Thread
+
+import duckdb
+from duckdb import DuckDBPyConnection
+
+from collector.batch import Batcher
+from collector.database import Database
+from collector.errors import first_line
+from collector.journal import Batch, Journal
+from collector.seen import Seen
+from loop_guard.records import Record
+
+log = logging.getLogger(__name__)
+
+Subscriber = Callable[[Sequence[Record]], None]
+
+BATCH_SECONDS = 1.0
+"""A batch has a fixed cost of several milliseconds. Readers do not wait this long: they call `catch_up`."""
+
+_BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException, ValueError, OverflowError)
+
+
+class Writer:
+    def __init__(self, database: Database, stored_contents: Seen) -> None:
+        self._database = database
+        self._batcher = Batcher(stored_contents)
+        self.position, self._seq = self._stored_progress()
+        self.journal = Journal(database.path.with_name("journal"), self.position)
+        self.subscribers: list[Subscriber] = []
+        self.unreadable = 0
+        self.error = ""
+        """Why the latest attempt failed, if it did."""
+        self._failures = 0
+        self._closing = False
+        self._work, self._hurry = Event(), Event()
+        self._attempted = Condition()
+        self._writing = Lock()
+        self._thread = Thread(target=self._run, name="store-writer", daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        if not self._work.is_set():
+            self._work.set()
+
+    def catch_up(self, timeout_seconds: float | None) -> bool:
+        """Waits until the journal so far is committed. False when an attempt fails or the time is up."""
+        target, failures = self.journal.end, self._failures
+        if self.position < target:
+            with self._attempted:
+                self._hurry.set()
+                self._work.set()
+                self._attempted.wait_for(
+                    lambda: self.position >= target or self._failures > failures, timeout_seconds
+                )
+        return self.position >= target
+
+    @contextmanager
+    def paused(self) -> Iterator[DuckDBPyConnection]:
+        """A transaction for changing rows, between two batches."""
+        with self._writing, self._database.cursor() as db:
+            self._batcher.forget()
+            db.begin()
+            yield db
+            db.commit()
+        self._database.keep_private()
+
+    def close(self) -> None:
+        self._closing = True
+        self._hurry.set()
+        self._work.set()
+        self._thread.join()
+        self.journal.close()
+        self.journal.release(self.position)
+
+    def _run(self) -> None:
+        closing = False
+        while not closing:
+            self._work.wait()
+            self._hurry.wait(BATCH_SECONDS)
+            with self._attempted:
+                self._work.clear()
+                self._hurry.clear()
+            closing = self._closing
+            try:
+                target = self.journal.end
+                while self.position < target:
+                    self._store_next()
+            except Exception as error:
+                self._fail(error)
+
+    def _store_next(self) -> None:
+        with self._writing:
+            if self.error:
+                self._recover()
+            batch = self.journal.read(self.position)
+            try:
+                self._commit(batch, repair=False)
+            except _BAD_VALUE:
+                self._batcher.forget()
+                self._commit(batch, repair=True)
+        self._seq += len(batch.records)
+        self.unreadable += batch.unreadable
+        if batch.unreadable:
+            log.error("The store left out %d records that it could not read.", batch.unreadable)
+        self._publish(batch.records)
+        with self._attempted:
+            self.position, self.error = batch.end, ""
+            self._attempted.notify_all()
+        self.journal.release(batch.end)
+
+    def _commit(self, batch: Batch, *, repair: bool) -> None:
+        with self._database.cursor() as db:
+            db.begin()
+            self._batcher.add(db, batch.records, self._seq + 1, repair=repair)
+            seq = self._seq + len(batch.records)
+            db.execute(f"UPDATE progress SET journal_position = {batch.end}, seq = {seq}")
+            db.commit()
+        self._database.keep_private()
+
+    def _publish(self, records: list[Record]) -> None:
+        for subscriber in self.subscribers if records else ():
+            try:
+                subscriber(records)
+            except Exception:
+                log.exception("An exporter failed on a batch of records.")
+
+    def _fail(self, error: Exception) -> None:
+        if not self.error:
+            log.error("The store cannot be written; records wait in the journal. %s", first_line(error))
+        with self._attempted:
+            self.error = first_line(error)
+            self._failures += 1
+            self._attempted.notify_all()
+        self._work.set()
+
+    def _recover(self) -> None:
+        """A commit that reported failure may have reached the disk, so only the store knows where we are."""
+        self._batcher.forget()
+        self._database.reopen_if_broken()
+        self.position, self._seq = self._stored_progress()
+
+    def _stored_progress(self) -> tuple[int, int]:
+        with self._database.cursor() as db:
+            position, seq = db.execute("SELECT journal_position, seq FROM progress").fetchall()[0]
+        return position, seq

@@ -1,0 +1,36 @@
+"""Small records for the store's tests, and a look at what it holds."""
+
+from msgspec import json
+from xxhash import xxh3_128_digest
+
+from collector.reading import select
+from collector.summary import RunRow
+from loop_guard import records as r
+from loop_guard.calls import Message
+
+T0 = 1_800_000_000_000_000
+"""On the hour."""
+
+
+def span(run="a", step=1, at_us=T0, project="p", **fields):
+    return r.ModelSpan(run, project, at_us, step=step, **{"span_id": f"s{step}", "cost_nusd": 10} | fields)
+
+
+def content(text, run="a"):
+    body = json.encode(Message("user", text))
+    return r.Content(run, "p", T0, xxh3_128_digest(body), body)
+
+
+def query(store, sql):
+    store.flush()
+    with store.cursor() as db:
+        return db.execute(sql).fetchall()
+
+
+def runs(store):
+    store.flush()
+    with store.cursor() as db:
+        rows = select(db, RunRow, "runs", "true")
+    by_id = {row.trace_id: row for row in rows}
+    assert len(by_id) == len(rows)
+    return by_id
