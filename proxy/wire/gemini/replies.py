@@ -1,0 +1,148 @@
+"""A Gemini reply. A whole one has the shape of one chunk, so both are read the same way."""
+
+from typing import Any
+
+from loop_guard.calls import Finish, Reply, Usage
+from proxy.wire.format import failed_reply
+from proxy.wire.gemini.contents import read_parts
+from proxy.wire.jsontext import load
+from proxy.wire.stream import Assembler
+from proxy.wire.values import Json, count, count_pair, error_text, mapping, mappings, string
+
+# Vertex clients may ask for enums as integers.
+_REASONS = (
+    *("", "STOP", "MAX_TOKENS", "SAFETY", "RECITATION", "OTHER"),
+    *("BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MALFORMED_FUNCTION_CALL", "MODEL_ARMOR"),
+)
+_MODALITIES = ("", "TEXT", "IMAGE", "VIDEO", "AUDIO", "DOCUMENT")
+_TRAFFIC_TYPES = ("", "ON_DEMAND", "PROVISIONED_THROUGHPUT", "ON_DEMAND_PRIORITY", "ON_DEMAND_FLEX")
+
+_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "LANGUAGE")
+_FAULTS = ("MALFORMED_", "UNEXPECTED_", "TOO_MANY_", "MISSING_")
+_UNITS = {"IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video", "AUDIO": "audio"}
+_DETAILS = (
+    ("promptTokensDetails", "prompt_tokens_details", "input_{}_tokens"),
+    ("toolUsePromptTokensDetails", "tool_use_prompt_tokens_details", "input_{}_tokens"),
+    ("cacheTokensDetails", "cache_tokens_details", "cache_{}_read_tokens"),
+    ("candidatesTokensDetails", "candidates_tokens_details", "output_{}_tokens"),
+)
+
+
+def _word(value: Any, words: tuple[str, ...]) -> str:
+    if type(value) is int:
+        return words[value] if 0 <= value < len(words) else str(value)
+    return string(value)
+
+
+def read_reply(body: bytes) -> Reply:
+    assembler = CandidateAssembler()
+    for chunk in mappings(load(body)):
+        assembler.add_chunk(chunk)
+    reply = assembler.reply(is_whole=True)
+    return reply if reply.usage or reply.finish_reason or assembler.started else failed_reply(body)
+
+
+def read_usage(reported: Json) -> Usage | None:
+    get = reported.get
+    totals = count_pair(
+        get("promptTokenCount", get("prompt_token_count")),
+        get("candidatesTokenCount", get("candidates_token_count")),
+    )
+    if totals is None:
+        return None
+    thoughts = count(get("thoughtsTokenCount") or get("thoughts_token_count"))
+    input_tokens = totals[0] + count(get("toolUsePromptTokenCount") or get("tool_use_prompt_token_count"))
+    cached = min(count(get("cachedContentTokenCount") or get("cached_content_token_count")), input_tokens)
+    extras: dict[str, int] = {}
+    for camel, snake, pattern in _DETAILS:
+        for detail in mappings(get(camel) or get(snake)):
+            unit = _UNITS.get(_word(detail.get("modality"), _MODALITIES))
+            if unit and (tokens := count(detail.get("tokenCount") or detail.get("token_count"))):
+                extras[pattern.format(unit)] = extras.get(pattern.format(unit), 0) + tokens
+    return Usage(input_tokens, totals[1] + thoughts, cached, 0, 0, thoughts, extras or None)
+
+
+def _read_tier(reported: Json) -> str:
+    traffic = _word(reported.get("trafficType") or reported.get("traffic_type"), _TRAFFIC_TYPES)
+    tier = string(reported.get("serviceTier") or reported.get("service_tier"))
+    return (tier or traffic.removeprefix("ON_DEMAND_")).lower()
+
+
+def _finish(reason: str, has_calls: bool) -> Finish:
+    if reason == "STOP":
+        return "tool_calls" if has_calls else "stop"
+    if reason == "MAX_TOKENS":
+        return "length"
+    if reason.endswith(_FILTERS):
+        return "filtered"
+    return "error" if reason.startswith(_FAULTS) else "tool_calls" if has_calls else "stop"
+
+
+class CandidateAssembler(Assembler):
+    # No event marks the end: it is the one with a finish reason, or a reason for blocking the prompt.
+    end_marks: tuple[bytes, ...] = (b'eason"', b'"error"')
+
+    def __init__(self) -> None:
+        self._parts: dict[int, list[Json]] = {}
+        self._reasons: dict[int, str] = {}
+        self._queries: set[str] = set()
+        self._usage: Json = {}
+        self._id = self._model = self._blocked = self._error = ""
+
+    def add(self, data: bytes) -> None:
+        self.add_chunk(mapping(load(data)))
+
+    def add_chunk(self, chunk: Json) -> None:
+        get = chunk.get
+        self._id = self._id or string(get("responseId") or get("response_id"))
+        self._model = self._model or string(get("modelVersion") or get("model_version"))
+        if usage := get("usageMetadata") or get("usage_metadata"):
+            self._usage |= mapping(usage)
+        for candidate in mappings(get("candidates")):
+            self._add_candidate(candidate)
+        if feedback := mapping(get("promptFeedback") or get("prompt_feedback")):
+            self._blocked = _word(feedback.get("blockReason") or feedback.get("block_reason"), ())
+        if error := get("error"):
+            self._error = error_text(error)
+        if self._error or self._blocked:
+            self.done = True
+        elif self._reasons and len(self._reasons) == len(self._parts):
+            # The counts may be in a chunk of their own, so from here on every chunk is read at once.
+            self.end_marks = (b"",)
+            self.done = "promptTokenCount" in self._usage or "prompt_token_count" in self._usage
+
+    def _add_candidate(self, candidate: Json) -> None:
+        index = count(candidate.get("index"))
+        parts = mappings(mapping(candidate.get("content")).get("parts"))
+        self._parts.setdefault(index, []).extend(parts)
+        self.started = self.started or bool(parts)
+        if reason := candidate.get("finishReason") or candidate.get("finish_reason"):
+            self._reasons[index] = _word(reason, _REASONS)
+        if grounding := mapping(candidate.get("groundingMetadata") or candidate.get("grounding_metadata")):
+            queries = grounding.get("webSearchQueries") or grounding.get("web_search_queries")
+            self._queries.update(filter(None, map(string, queries if type(queries) is list else ())))
+
+    def reply(self, is_whole: bool = False) -> Reply:
+        first, *others = [self._parts[index] for index in sorted(self._parts)] or [[]]
+        message = read_parts("assistant", first)
+        for parts in others:  # The client may run the calls of any candidate.
+            message.calls += read_parts("assistant", parts).calls
+        reason = self._blocked or (self._reasons[min(self._reasons)] if self._reasons else "")
+        finish = "filtered" if self._blocked else _finish(reason, bool(message.calls))
+        usage, ended = read_usage(self._usage), is_whole or bool(reason)
+        if usage and self._queries:
+            # Before Gemini 3, grounding is billed by the prompt; since then, by the query.
+            by_prompt = self._model.removeprefix("models/").startswith(("gemini-1", "gemini-2"))
+            usage.extras = (usage.extras or {}) | {"web_searches": 1 if by_prompt else len(self._queries)}
+        return Reply(
+            message=message,
+            id=self._id,
+            model=self._model.removeprefix("models/"),
+            reasoning="".join([string(part.get("text")) for part in first if part.get("thought")]),
+            finish="error" if self._error else finish if ended else "",
+            finish_reason=reason,
+            error=self._error,
+            usage=usage,
+            usage_final=ended or usage is None,
+            service_tier=_read_tier(self._usage),
+        )

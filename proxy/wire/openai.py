@@ -1,0 +1,96 @@
+"""What OpenAI's APIs, and the vendors that copy them, have in common: errors and usage."""
+
+from typing import Any
+
+from loop_guard.calls import Request, Usage
+from proxy.wire.format import Format
+from proxy.wire.framing import write_event
+from proxy.wire.jsontext import dump
+from proxy.wire.values import Json, count, count_pair, mapping, nonzero
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_TICKS_PER_USD = 10**10
+_MAX_COST_USD = 1_000_000
+
+
+def error_object(status: int, code: str, message: str) -> Json:
+    kind = _ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    return {"message": message, "type": kind, "param": None, "code": code}
+
+
+class OpenAIFormat(Format):
+    def error_body(self, status: int, code: str, message: str) -> bytes:
+        return dump({"error": error_object(status, code, message)})
+
+    def error_event(self, status: int, code: str, message: str) -> bytes:
+        return write_event(self.error_body(status, code, message))
+
+    def heartbeat(self, request: Request, first: bool) -> bytes:
+        return b"\n"
+
+
+def read_usage(usage: Json, input_word: str, output_word: str) -> Usage | None:
+    """The words are the keys of the two counts: Chat and Responses differ in nothing else."""
+    totals = count_pair(usage.get(input_word), usage.get(output_word))
+    if totals is None:
+        return None
+    input_tokens, output_tokens = totals
+    inputs, outputs = (
+        mapping(usage.get(input_word + "_details")),
+        mapping(usage.get(output_word + "_details")),
+    )
+    cache_read = count(
+        inputs.get("cached_tokens")
+        or usage.get("prompt_cache_hit_tokens")  # DeepSeek
+        or usage.get("num_cached_tokens")  # Mistral
+        or usage.get("cached_tokens")  # Moonshot, Together
+        or usage.get("cache_read_input_tokens")  # Gateways to Claude
+    )
+    cache_write = count(inputs.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"))
+    reasoning = count(outputs.get("reasoning_tokens") or usage.get("reasoning_tokens"))
+    if cache_read + cache_write > input_tokens:  # This vendor counts input as Anthropic does.
+        input_tokens += cache_read + cache_write
+    # Gemini and xAI bill thinking that they leave out of the output count. It shows in the total.
+    unlisted = count(usage.get("total_tokens")) - input_tokens - output_tokens
+    if unlisted > 0 and input_tokens:
+        output_tokens += unlisted
+        reasoning = reasoning or unlisted
+    extras = _extras(usage, inputs, outputs)
+    return Usage(
+        input_tokens, output_tokens, cache_read, cache_write, 0, min(reasoning, output_tokens), extras
+    )
+
+
+def _extras(usage: Json, inputs: Json, outputs: Json) -> dict[str, int] | None:
+    cached = mapping(inputs.get("cached_tokens_details"))
+    tools = mapping(usage.get("server_tool_use_details") or usage.get("server_tool_use"))
+    reported = (
+        ("input_audio_tokens", inputs.get("audio_tokens")),
+        ("input_image_tokens", inputs.get("image_tokens")),
+        ("input_video_tokens", inputs.get("video_tokens")),
+        ("cache_audio_read_tokens", cached.get("audio_tokens")),
+        ("cache_image_read_tokens", cached.get("image_tokens")),
+        ("output_audio_tokens", outputs.get("audio_tokens")),
+        ("output_image_tokens", outputs.get("image_tokens")),
+        ("web_searches", tools.get("web_search_requests") or usage.get("num_search_queries")),
+    )
+    given = {unit: count(amount) for unit, amount in reported if amount}
+    return nonzero(**given) if given else None
+
+
+def _amount(value: Any, ceiling: int) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value <= ceiling else None
+
+
+def reported_cost_usd(usage: Json) -> float | None:
+    if "cost_in_usd_ticks" in usage:  # xAI
+        ticks = _amount(usage["cost_in_usd_ticks"], _MAX_COST_USD * _TICKS_PER_USD)
+        return None if ticks is None else ticks / _TICKS_PER_USD
+    if (stated := usage.get("cost")) is None:
+        return None
+    cost = _amount(stated.get("total_cost") if type(stated) is dict else stated, _MAX_COST_USD)  # Perplexity
+    if cost is None or not usage.get("is_byok"):
+        return cost
+    # With the user's own key, OpenRouter's cost is only its fee; the provider bills the rest.
+    upstream = _amount(mapping(usage.get("cost_details")).get("upstream_inference_cost"), _MAX_COST_USD)
+    return None if upstream is None else cost + upstream

@@ -1,0 +1,127 @@
+"""OpenAI Responses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from loop_guard.calls import Item, Message, Reply, Request, ToolSpec
+from proxy.wire.base import Changes, Endpoint
+from proxy.wire.format import Edits, Fields, Route, highest_limit, lower_limit, model_in_path
+from proxy.wire.framing import write_event
+from proxy.wire.jsontext import ABSENT, Envelope, dump, join_elements, load, opens_with
+from proxy.wire.openai import OpenAIFormat, error_object
+from proxy.wire.responses import items, replies
+from proxy.wire.stream import Assembler
+from proxy.wire.values import Json, mapping, string
+
+_LEAST_OUTPUT_LIMIT = 16
+
+
+class _Body(Struct):
+    input: list[Raw] | None = None
+    instructions: Raw = ABSENT
+    tools: Raw = ABSENT
+    model: Any = None
+    stream: Any = None
+    max_output_tokens: Any = None
+    previous_response_id: Any = None
+    conversation: Any = None
+    service_tier: Any = None
+
+
+_BODY = Envelope(_Body)
+
+
+class Responses(OpenAIFormat):
+    name = "openai-responses"
+
+    def read_request(self, body: bytes, path: str) -> Request:
+        fields = _BODY.read(body)
+        history: Sequence[Item] = fields.input or []
+        if len(history) == 1 and opens_with(history[0], b'"'):
+            history = [b'{"role":"user","content":%b}' % history[0]]
+        return Request(
+            reader=self,
+            body=body,
+            model=string(fields.model) or model_in_path(path),
+            items=history,
+            system=fields.instructions,
+            tools=_all_tools(body, fields.tools, history),
+            kind="compact" if path.lower().rstrip("/").endswith("/compact") else "generate",
+            stream=bool(fields.stream),
+            output_limit=highest_limit(fields.max_output_tokens),
+            least_output_limit=_LEAST_OUTPUT_LIMIT,
+            continues=string(fields.previous_response_id),
+            conversation=string(fields.conversation) or string(mapping(fields.conversation).get("id")),
+            service_tier=string(fields.service_tier).lower(),
+        )
+
+    def read_entry(self, entry: Json) -> Message:
+        return items.read_item(entry)
+
+    def read_tools(self, tools: Item) -> list[ToolSpec]:
+        return items.read_tools(load(tools))
+
+    def edit_entry(self, entry: Json, splices: Edits) -> None:
+        items.edit_item(entry, splices)
+
+    def change_fields(self, fields: Fields, request: Request, changes: Changes) -> None:
+        if changes.items is not None:
+            fields["input"] = join_elements(changes.items)
+        if changes.output_limit is not None and request.kind != "compact":  # Compaction takes no limit.
+            lower_limit(fields, ["max_output_tokens"], changes.output_limit, "max_output_tokens")
+
+    def read_reply(self, body: bytes) -> Reply:
+        return replies.read_reply(body)
+
+    def new_assembler(self) -> Assembler:
+        return replies.ItemAssembler()
+
+    def error_event(self, status: int, code: str, message: str) -> bytes:
+        """The SDKs raise on the first event; Codex reads only the second."""
+        error = error_object(status, code, message)
+        failed = _blank_response("", "failed") | {"error": {"code": code, "message": message}}
+        first = _event("error", code=code, message=message, param=None, error=error)
+        return first + _event("response.failed", response=failed)
+
+    def heartbeat(self, request: Request, first: bool) -> bytes:
+        """The SDK's stream helper refuses a stream that opens with any other event."""
+        if first:
+            return _event("response.created", response=_blank_response(request.model, "in_progress"))
+        return _event("keepalive")
+
+
+def _all_tools(body: bytes, tools: Item, history: Sequence[Item]) -> Item:
+    """Codex keeps its tools in the history, and a tool search adds what it finds there."""
+    marks = [b'"additional_tools"']
+    if b'"tool_search"' in bytes(tools):
+        marks.append(b'"tool_search_output"')
+    found = []
+    for mark in marks:
+        left = body.count(mark)
+        for item in history:
+            if not left:
+                break
+            if mark in bytes(item):
+                found.append(item)
+                left -= 1
+    return join_elements([tools or b"null", *found]) if found else tools
+
+
+def _event(kind: str, **fields: Any) -> bytes:
+    return write_event(dump({"type": kind, "sequence_number": 0, **fields}), kind)
+
+
+def _blank_response(model: str, status: str) -> Json:
+    head = {"id": "", "object": "response", "created_at": 0, "model": model, "status": status}
+    return head | {"output": [], "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+
+
+WIRE = Responses()
+ROUTES: tuple[Route, ...] = (
+    ("POST", "/responses(/compact)?", Endpoint(WIRE, "model")),
+    ("POST", "/responses/[^/]+/cancel", Endpoint(WIRE, "retrieve")),
+    ("GET", "/responses/[^/]+", Endpoint(WIRE, "retrieve")),
+    ("POST", "/responses/input_tokens|/conversations/conv_[^/]+/items", Endpoint(WIRE, "free")),
+)

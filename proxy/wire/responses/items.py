@@ -1,0 +1,121 @@
+"""One Responses item, in a history or in a reply."""
+
+from typing import Any
+
+from loop_guard.calls import OWN_TEXT, Media, Message, Role, ToolCall, ToolResult, ToolSpec
+from proxy.wire.content import Slot, digest, edit_content, edit_slots, read_content, slot_text
+from proxy.wire.format import Edits
+from proxy.wire.values import Json, mapping, mappings, string, tool_call, tool_spec
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+}
+_BUILT_IN_CALLS = {
+    "shell_call": "shell",
+    "local_shell_call": "local_shell",
+    "apply_patch_call": "apply_patch",
+    "computer_call": "computer",
+    "tool_search_call": "tool_search",
+}
+"""Tools that the provider defines and the client runs."""
+_BUILT_IN_TOOLS = {name: name for name in _BUILT_IN_CALLS.values()} | {"computer_use_preview": "computer"}
+_ARGUMENT_KEYS = ("action", "actions", "operation", "arguments")
+_TEXT_RESULTS = (
+    "function_call_output",
+    "custom_tool_call_output",
+    "local_shell_call_output",
+    "apply_patch_call_output",
+)
+
+
+def read_item(item: Json) -> Message:
+    kind = string(item.get("type"))
+    media: list[Media] = []
+    if kind in ("message", "") and "role" in item:
+        text = read_content(item.get("content"), media)
+        return Message(_ROLES.get(string(item["role"]), "other"), text, media=tuple(media))
+    if result := _read_result(item, kind, media):
+        return Message("tool", "", (), (result,), tuple(media))
+    if call := _read_call(item, kind):
+        return Message("assistant", "", (call,))
+    if kind == "reasoning":
+        return Message("reasoning")
+    if kind in ("compaction", "compaction_summary"):
+        # By content, because Codex drops the ids of the items that it sends back.
+        sealed = string(item.get("encrypted_content"))
+        return Message("summary", ref=digest(sealed) if sealed else string(item.get("id")))
+    if kind in ("item_reference", "") and (ref := string(item.get("id"))):
+        return Message("reasoning" if ref.startswith("rs_") else "assistant", ref=ref)
+    return Message("other")
+
+
+def _runs_on_server(item: Json) -> bool:
+    environment = string(mapping(item.get("environment")).get("type"))
+    return item.get("execution") == "server" or environment.startswith("container")
+
+
+def _read_call(item: Json, kind: str) -> ToolCall | None:
+    if kind == "function_call":
+        return tool_call(item.get("name"), item.get("arguments"), item.get("call_id"))
+    if kind == "custom_tool_call":
+        return ToolCall(string(item.get("name")), string(item.get("input")), string(item.get("call_id")))
+    if kind not in _BUILT_IN_CALLS or _runs_on_server(item):
+        return None
+    arguments = next((item[key] for key in _ARGUMENT_KEYS if item.get(key)), None)
+    if type(arguments) is dict:  # SDKs add null fields when they echo it.
+        arguments = {key: value for key, value in arguments.items() if value is not None}
+    return tool_call(_BUILT_IN_CALLS[kind], arguments, item.get("call_id"))
+
+
+def _read_result(item: Json, kind: str, media: list[Media]) -> ToolResult | None:
+    output, failed = item.get("output"), item.get("status") == "failed"
+    if kind in _TEXT_RESULTS:
+        text = read_content(output, media)
+    elif kind == "shell_call_output":
+        text = slot_text(_shell_slots(output))
+        outcomes = [mapping(command.get("outcome")) for command in mappings(output)]
+        failed = any(outcome.get("exit_code") or outcome.get("type") == "timeout" for outcome in outcomes)
+    elif kind == "computer_call_output":
+        text = read_content(mappings(output), media)
+    elif kind == "tool_search_output" and not _runs_on_server(item):
+        text = " ".join(tool.name for tool in read_tools(item))
+    else:
+        return None
+    return ToolResult(text, string(item.get("call_id") or item.get("id")), "", failed)
+
+
+def _shell_slots(output: Any) -> list[Slot]:
+    return [
+        (one, key) for one in mappings(output) for key in ("stdout", "stderr") if type(one.get(key)) is str
+    ]
+
+
+def edit_item(item: Json, splices: Edits) -> None:
+    """A screenshot and a list of tools have no place for text, and are left alone."""
+    kind = item.get("type")
+    if kind in _TEXT_RESULTS and splices.get(0):
+        edit_content(item, "output", splices[0], "input_text")
+    elif kind == "shell_call_output" and splices.get(0):
+        edit_slots(_shell_slots(item.get("output")), splices[0])
+    elif "role" in item and splices.get(OWN_TEXT):
+        text_type = "output_text" if item["role"] == "assistant" else "input_text"
+        edit_content(item, "content", splices[OWN_TEXT], text_type)
+
+
+def read_tools(tools: Any) -> list[ToolSpec]:
+    """Tools come in lists, in namespaces and in items of the history, nested in one another."""
+    specs, waiting = [], [tools]
+    while waiting:
+        tool = waiting.pop()
+        if type(tool) is list:
+            waiting += reversed(tool)
+        elif type(tool) is not dict:
+            continue
+        elif "tools" in tool:
+            waiting.append(tool["tools"])
+        elif name := string(tool.get("name")) or _BUILT_IN_TOOLS.get(string(tool.get("type"))):
+            specs.append(tool_spec(tool | {"name": name}, tool.get("parameters")))
+    return specs
