@@ -1,17 +1,16 @@
-"""Changes to the text of a policy file that keep its comments and layout."""
+"""Changes as a person gives them, by project, key and typed text, made to a policy file's text."""
 
 import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-import tomlkit
 from msgspec import inspect as types
-from tomlkit.items import InlineTable
 
 from loop_guard.config.convert import NO_LIMIT, entry_shape, plain, shape_of, unknown_key
-from loop_guard.config.errors import ConfigError, KeyPath
+from loop_guard.config.errors import ConfigError
 from loop_guard.config.schema import Config, project_name
+from loop_guard.config.toml_text import with_value
 
 DEFAULTS = "[defaults]"
 TOTAL = "[total]"
@@ -35,14 +34,13 @@ def edited(text: str, project: str, changes: Mapping[str, object | None]) -> str
     crlf = "\r\n" in text
     text = text.replace("\r\n", "\n")
     for key, value in changes.items():
-        # tomlkit loses track of a table that is spread over the file once it is changed, so parse anew.
-        document = tomlkit.parse(text)
-        path = (*table_path(project, document), *_split(key))
-        if value is None or (isinstance(value, str) and not value.strip()):
-            _remove(document, path)
+        path = (*table_path(project, tomllib.loads(text)), *_split(key))
+        if value is not None and str(value).strip():
+            text = with_value(text, path, _typed(value, _shape_at(path, value)))
+        elif (shorter := with_value(text, path, None)) != text:
+            text = shorter
         else:
-            _put(document, path, _typed(value, _shape_at(path, value)))
-        text = document.as_string()
+            _shape_at(path, None)  # A misspelt key can be removed from the file, if it is there.
     return text.replace("\n", "\r\n") if crlf else text
 
 
@@ -91,33 +89,3 @@ def _typed(value: object, shape: types.Type) -> object:
         with suppress(ValueError):
             return tomllib.loads(f"list = {text}")["list"]
     return text
-
-
-def _put(document: Any, path: tuple[str, ...], value: object) -> None:
-    table = document
-    for depth, part in enumerate(path[:-1]):
-        if part not in table:
-            for inner in reversed(path[depth + 1 :]):
-                only_tables = isinstance(value, Mapping)
-                wrapper = (
-                    tomlkit.inline_table() if isinstance(table, InlineTable) else tomlkit.table(only_tables)
-                )
-                wrapper[inner] = value
-                value = wrapper
-            table[part] = value
-            return
-        table = table[part]
-        if not isinstance(table, Mapping):
-            raise ConfigError("must be a table", path[: depth + 1])
-    table[path[-1]] = value
-
-
-def _remove(document: Any, path: KeyPath) -> None:
-    table = document
-    for part in path[:-1]:
-        table = table.get(part) if isinstance(table, Mapping) else None
-    if isinstance(table, dict) and path[-1] in table:
-        del table[path[-1]]
-    else:
-        # A misspelt key can be removed from the file, but removing one that is not there is a slip.
-        _shape_at(tuple(map(str, path)), None)

@@ -2,11 +2,8 @@
 
 import json
 import re
-import tomllib
-from bisect import bisect_left
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any
 
 KeyPath = tuple[str | int, ...]
 
@@ -84,26 +81,3 @@ def nearest(given: str, choices: Iterable[str], cutoff: float = 0.6) -> str | No
     by_folded = {choice.casefold(): choice for choice in choices}
     matches = get_close_matches(given.casefold()[:_LONGEST_VALUE], by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
-
-
-def line_of(text: str, path: KeyPath) -> int | None:
-    """The line that brings in `path`. No TOML parser keeps positions, so this finds the shortest start
-    of the file that has the key."""
-    lines = [line + "\n" for line in text.split("\n")]
-
-    def present(count: int) -> bool:
-        for end in range(count, len(lines) + 1):
-            try:
-                node: Any = tomllib.loads("".join(lines[:end]))
-            except tomllib.TOMLDecodeError:
-                continue  # inside a value of several lines
-            try:
-                for part in path:
-                    node = node[part]
-            except (LookupError, TypeError):
-                return False
-            return True
-        return False
-
-    line = bisect_left(range(len(lines) + 1), True, key=present)
-    return line if 0 < line <= len(lines) else None

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from loop_guard.config import upstreams
 from loop_guard.config.convert import convert, shape_of
-from loop_guard.config.errors import ConfigError, line_of, nearest, quoted
+from loop_guard.config.errors import ConfigError, nearest, quoted
 from loop_guard.config.schema import Config, Policy, ToolPolicy, project_name, specific_first
+from loop_guard.config.toml_text import line_of
 
 __all__ = ["ConfigError", "near_project", "parse", "read_toml"]
 

@@ -2,6 +2,8 @@
 
 import typer
 
+from proxy.cli import policy, prices
+
 app = typer.Typer(
     help="Trace, price and guard AI agent loops through one proxy URL.",
     no_args_is_help=True,
@@ -9,6 +11,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(policy.init)
+app.add_typer(policy.app, name="policy")
+app.command()(prices.prices)
 
 
 def main() -> None:
