@@ -4,8 +4,11 @@ A reply that shows code to a person looks just like an action, so `find_actions`
 `confirms` decides, once the next message is there.
 """
 
+import ast
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from loop_guard.calls import ToolCall
 
@@ -15,11 +18,13 @@ _SHORT_CHARS = 200
 
 _SHELLS = frozenset({"bash", "sh", "shell", "zsh", "console", "powershell", "mswea_bash_command"})
 _LANGUAGES = {"": "code", "py": "python", "python": "python", "tool_code": "python", "sql": "sql"}
-_FENCE = re.compile(r"```([\w+-]*)[ \t]*\r?\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"```([\w+-]*)(.*)")
 
 _REACT = re.compile(r"^Action ?\d*: *([\w.-]{1,64})(?:\s+Action ?\d* Input:|(?=[\[(]))", re.MULTILINE)
-_NAME_IN_JSON = re.compile(r"""["'](?:name|action|tool|tool_name)["']: ?["']([\w.-]{1,64})["']""")
-_ARGUMENTS_IN_JSON = re.compile(r"""["'](?:arguments|action_input|args|parameters|tool_input)["']: ?""")
+_NAME_KEYS = ("name", "action", "tool", "tool_name")
+_ARGUMENT_KEYS = ("arguments", "action_input", "args", "parameters", "tool_input")
+_NAME = re.compile(r"[\w.-]{1,64}")
+_LITERAL_CHARS = 100_000
 _NAMED_TAG = re.compile(r"""<(function|invoke)(?:=| name=")([\w.-]{1,64})"?>""")
 # Tools are named in snake case, which no HTML element is.
 _TOOL_TAG = re.compile(r"^<([a-z]+(?:_[a-z]+){1,5}|code|execute)>", re.MULTILINE)
@@ -52,7 +57,7 @@ def find_actions(reply_text: str) -> tuple[ToolCall, ...]:
         return calls
     if "Action" in reply_text and (call := _in_react(reply_text)):
         return (call,)
-    if "```" in reply_text and (call := _in_fence(reply_text)):
+    if "```" in reply_text and (call := _in_fences(reply_text)):
         return (call,)
     return ()
 
@@ -78,15 +83,36 @@ def confirms(
 
 
 def _in_json(text: str) -> ToolCall | None:
-    name, arguments = _NAME_IN_JSON.search(text), _ARGUMENTS_IN_JSON.search(text)
-    if not name or not arguments or name[1].lower().replace(" ", "_") == "final_answer":
-        return None
-    return ToolCall(name[1], text[arguments.end() :].strip())
+    """The call that the text's outermost braces hold."""
+    match _literal(text[text.find("{") : text.rfind("}") + 1]):
+        case {"function": dict(fields)} | [{"function": dict(fields)}, *_] | dict(fields):
+            name = next((fields[key] for key in _NAME_KEYS if key in fields), None)
+            arguments = next((fields[key] for key in _ARGUMENT_KEYS if key in fields), None)
+            if isinstance(name, str) and _NAME.fullmatch(name) and arguments is not None:
+                spelt = arguments if isinstance(arguments, str) else _spelt(arguments)
+                return ToolCall(name, spelt.encode(errors="replace").decode())
+    return None
+
+
+def _literal(text: str) -> object:
+    """JSON, or Python's spelling of it, which is what smolagents writes."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text) if len(text) <= _LITERAL_CHARS else None
+    return None
+
+
+def _spelt(arguments: object) -> str:
+    return json.dumps(arguments, ensure_ascii=False, skipkeys=True, default=repr)
 
 
 def _in_tags(text: str) -> Iterator[ToolCall]:
     named = bool(_NAMED_TAG.search(text))
     pattern, position = _NAMED_TAG if named else _TOOL_TAG, 0
+    first = pattern.search(text)
+    if first is None or text.count("```", 0, first.start()) % 2:
+        return  # Markup inside a fence is part of the code.
     while found := pattern.search(text, position):
         # The closing tag is often the stop sequence, and so is missing.
         end = text.find(f"</{found[1]}>", found.end())
@@ -106,11 +132,10 @@ def _in_react(text: str) -> ToolCall | None:
     return _in_json(text.partition("Action:")[2])
 
 
-def _in_fence(text: str) -> ToolCall | None:
+def _in_fences(text: str) -> ToolCall | None:
     """The last shell block, or else the last block that can be run: earlier ones illustrate."""
     shell = other = None
-    for found in _FENCE.finditer(text):
-        language, code = found[1].lower(), found[2].strip()
+    for language, code in _fenced(text):
         if language in _SHELLS:
             shell = ToolCall("bash", code)
         elif language in _LANGUAGES:
@@ -118,3 +143,21 @@ def _in_fence(text: str) -> ToolCall | None:
         elif language == "json":
             other = _in_json(code) or other
     return shell or other
+
+
+def _fenced(text: str) -> Iterator[tuple[str, str]]:
+    """Language and code of each outermost block. A command that writes Markdown has blocks inside."""
+    depth, language, start = 0, "", 0
+    for fence in _FENCE.finditer(text):
+        opens = not fence[2].strip() and bool(fence[1] or not depth)
+        if opens:
+            if not depth:
+                language, start = fence[1].lower(), fence.end()
+            depth += 1
+        elif depth and not fence[1]:
+            depth -= 1
+            if not depth:
+                yield language, text[start : fence.start()].strip()
+    # The closing fence can be the stop sequence.
+    if depth:
+        yield language, text[start:].strip()

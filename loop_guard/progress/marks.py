@@ -35,7 +35,7 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 def mark(name: str, arguments: str, result: str, is_error: bool, media: str = "") -> tuple[bytes, bool]:
     """`ToolSpan.mark` and `ToolSpan.failed`. `media` is the digests of images that came with the result."""
     text = result.encode()
-    signs = Signs(text, is_error)
+    signs = Signs(text, arguments, is_error)
     text = steady(text, timed=not signs.words.isdisjoint(TIMING_WORDS), troubled=signs.troubled)
     exact, plain = _spellings(arguments, signs.done)
     prefix = name.encode() + b" "

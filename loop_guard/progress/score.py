@@ -1,39 +1,42 @@
 """The rule: a score that rises with each result the agent already had, and fades with each new one."""
 
 from collections import deque
-from typing import Literal
 
 from msgspec import Struct
 
 from loop_guard.progress.marks import LAYOUT, RECEIPT, TROUBLED, VERSION, WAITING
 from loop_guard.records import ToolSpan
 
+LIMIT = 100.0
+STRETCH = 10
+"""This many new results show that the agent has moved on."""
+MEMORY = 256
+"""How many calls and answers a result is compared with, and how many faults are kept as evidence."""
+
 
 class Rule(Struct, frozen=True, kw_only=True):
-    """A known result adds its weight, times how often it has come back, to the score."""
+    """Points for each kind of known result. An agent is stuck at `LIMIT`."""
 
-    limit: float = 10.0
-    repeat: float = 1.0
-    """The same call and result, with nothing new since the last time."""
-    setback: float = 0.7
-    """The same error, after other work or under other arguments."""
-    recheck: float = 0.2
-    """The same good result, after other work or under other arguments."""
-    decay: float = 0.7
-    """What is left of the score after a new result."""
-    waiting: float = 0.02
-    """The share of its weight that a poll has."""
+    repeat: float = 28
+    """The same call and result, with nothing new in between."""
+    same_error: float = 21
+    """A known error, after other work or from another call."""
+    same_answer: float = 18
+    """A known result from another call, unless it is a receipt."""
+    recheck: float = 10
+    """The same call and result, after other work."""
+    short_recheck: float = 6
+    """The same, when the result is a receipt: a clean status, a silent build."""
+    fade: float = 0.97
+    """What is left of the score after a new result that is no error."""
+    waiting: float = 0.1
+    """Scales a poll's points: once if it says that it waits, and once if time really passed."""
     slow_ms: float = 30_000
-    """A result that took this long is a poll."""
-    most_recurrences: int = 10
-    """The count stops here, so that a check made now and then in a long run never adds up."""
+    ignored_nudge: float = 40
+    """A result that a nudge was about, until the agent has had a stretch of progress."""
 
 
 RULE = Rule()
-MEMORY = 256
-"""How many calls and answers an agent is compared with, and how many steps are kept as evidence."""
-
-Kind = Literal["gave the same output", "gave the same error", "gave the same output to different calls"]
 
 
 class Stuck(Struct, frozen=True):
@@ -48,22 +51,29 @@ class _Seen(Struct, gc=False):
     first_step: int
     last_step: int
     news: int
-    """`Progress._news` when it was last seen."""
+    """How many new results the agent had had when this was last seen."""
     times: int = 1
+    nudged_until: int = -1
 
 
 class _Fault(Struct, gc=False):
     step: int
     tool: str
-    points: float
-    kind: Kind
+    verb: str
     seen: _Seen
+    news: int
+
+
+class _Step(Struct, gc=False):
+    number: int = 0
+    calls: int = 0
+    """The sum of its calls' hashes, which is the same in any order."""
+    tool: str = ""
+    """One of its tools that is not marked as polling."""
 
 
 class Progress:
-    """One agent's progress since a person last spoke."""
-
-    __slots__ = ("_calls", "_faults", "_last_calls", "_news", "_rule", "_score", "_seen", "_strict", "_tool")
+    """One agent's progress since a person last spoke. Parallel calls share one step's points."""
 
     def __init__(self, rule: Rule = RULE) -> None:
         self._rule = rule
@@ -74,72 +84,96 @@ class Progress:
         self._news = 0
         self._seen: dict[int, _Seen] = {}
         self._faults: deque[_Fault] = deque(maxlen=MEMORY)
-        self._calls = self._last_calls = (0, 0)
-        """A step, and the sum of its calls' hashes, which is the same in any order."""
-        self._tool = ""
-        self._strict = True
+        self._step, self._step_before = _Step(), _Step()
+        self._waiting_step = self._slow_step = 0
 
     def observe(self, span: ToolSpan, polls: bool) -> int:
         """Takes the next result. Returns the earlier step that had it already, or 0."""
-        if span.step != self._calls[0]:
-            self._last_calls, self._calls, self._strict = self._calls, (span.step, 0), False
+        step = span.step
+        if step != self._step.number:
+            self._step_before, self._step = self._step, _Step(step)
+            # An agent that was only warned goes on, and must be able to recover.
+            self._score = min(self._score, LIMIT)
         if len(span.mark) != LAYOUT.size or span.mark[0] != VERSION:
-            self._advance(span)
+            self._advance(span, 0)
             return 0
         _, flags, call, pair, answer = LAYOUT.unpack(span.mark)
-        self._calls = (span.step, self._calls[1] + call)
+        self._step.calls += call
         if not polls:
-            self._tool, self._strict = span.name, True
-        same_pair, same_answer = self._seen.get(pair), self._seen.get(answer)
-        earlier = same_pair or (None if flags & RECEIPT else same_answer)
+            self._step.tool = span.name
+        if polls or flags & WAITING:
+            self._waiting_step = step
+        if span.duration_ms >= self._rule.slow_ms:
+            self._slow_step = step
+
+        same_pair = self._seen.get(pair)
+        same_answer = None if flags & RECEIPT else self._seen.get(answer)
+        earlier = same_pair or same_answer
+        first_step = earlier.first_step if earlier else step
         if earlier is None:
-            self._advance(span)
-        elif earlier.last_step != span.step:
-            self._charge(span, flags, polls, same_pair, same_answer or earlier)
-        self._remember(pair, span.step)
-        self._remember(answer, span.step)
-        return earlier.first_step if earlier and earlier.first_step != span.step else 0
+            self._advance(span, flags)
+        elif first_step != step:
+            self._charge(span, flags, same_pair, same_answer or earlier)
+        self._remember(pair, step)
+        if not flags & RECEIPT:
+            self._remember(answer, step)
+        return 0 if first_step == step else first_step
 
     def stuck(self, strict: bool) -> Stuck | None:
         if strict:
-            (before, last_calls), (step, calls) = self._last_calls, self._calls
-            if not self._strict or calls != last_calls or not calls:
+            step, before = self._step, self._step_before
+            if not step.tool or step.calls != before.calls:
                 return None
-            return Stuck(
-                (step,), self._tool, f"step {step} repeated the `{self._tool}` call of step {before}"
-            )
-        if self._score < self._rule.limit:
+            reason = f"step {step.number} repeated the `{step.tool}` call of step {before.number}"
+            return Stuck((step.number,), step.tool, reason)
+        if self._score < LIMIT:
             return None
-        worst = max(reversed(self._faults), key=lambda fault: fault.seen.times)
-        steps = tuple(dict.fromkeys(fault.step for fault in self._faults))
-        reason = f"`{worst.tool}` {worst.kind} {worst.seen.times} times from step {worst.seen.first_step}"
-        return Stuck(steps, worst.tool, reason)
+        faults = self._evidence()
+        worst = max(reversed(faults), key=lambda fault: fault.seen.times)
+        reason = f"`{worst.tool}` {worst.verb} {worst.seen.times} times from step {worst.seen.first_step}"
+        return Stuck(tuple(dict.fromkeys(fault.step for fault in faults)), worst.tool, reason)
 
     def forgive(self) -> None:
-        """Leaves room to change course after a nudge."""
+        """After a nudge: a clean score for another course, and little room for the same one."""
         self._score = 0.0
-        self._strict = False
+        self._step_before = _Step()
+        for fault in self._evidence():
+            fault.seen.nudged_until = self._news + STRETCH
 
-    def _advance(self, span: ToolSpan) -> None:
+    def _evidence(self) -> list[_Fault]:
+        """The latest faults, back to where the agent last had a stretch of real progress."""
+        faults: list[_Fault] = []
+        for fault in reversed(self._faults):
+            if faults and faults[-1].news - fault.news > STRETCH:
+                break
+            faults.append(fault)
+        return faults[::-1]
+
+    def _advance(self, span: ToolSpan, flags: int) -> None:
         self._news += 1
-        self._score *= self._rule.decay ** (1 / span.siblings)
-        if self._faults and self._score < self._rule.limit / 100:
-            self._faults.clear()
+        if self._score and not flags & TROUBLED:
+            self._score *= self._rule.fade ** (1 / span.siblings)
 
-    def _charge(self, span: ToolSpan, flags: int, polls: bool, pair: _Seen | None, answer: _Seen) -> None:
+    def _charge(self, span: ToolSpan, flags: int, pair: _Seen | None, answer: _Seen) -> None:
         rule = self._rule
-        seen = pair or answer
-        kind: Kind = "gave the same output" if pair else "gave the same output to different calls"
-        weight = rule.recheck
+        idle = pair is not None and pair.news == self._news
         if flags & TROUBLED:
-            kind, weight, seen = "gave the same error", rule.setback, answer
-        points = weight * min(seen.times, rule.most_recurrences)
-        if pair and pair.news == self._news:
-            points = max(points, rule.repeat * min(pair.times, rule.most_recurrences))
-        if polls or flags & WAITING or span.duration_ms >= rule.slow_ms:
-            points *= rule.waiting
+            points, verb, seen = rule.same_error, "gave the same error", answer
+        elif pair:
+            points = rule.short_recheck if flags & RECEIPT else rule.recheck
+            verb, seen = "gave the same output", pair
+        else:
+            points, verb, seen = rule.same_answer, "gave different calls the same output", answer
+        if idle:
+            points = rule.repeat
+        # A slow test that fails the same way after each edit is no poll.
+        if idle or not flags & TROUBLED:
+            since = min(seen.last_step + 1, span.step)
+            points *= rule.waiting ** ((self._waiting_step >= since) + (self._slow_step >= since))
+        if self._news <= seen.nudged_until:
+            points = rule.ignored_nudge
         self._score += points / span.siblings
-        self._faults.append(_Fault(span.step, span.name, points, kind, seen))
+        self._faults.append(_Fault(span.step, span.name, verb, seen, self._news))
 
     def _remember(self, key: int, step: int) -> None:
         seen = self._seen.pop(key, None) or _Seen(step, step, self._news)

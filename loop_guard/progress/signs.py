@@ -19,7 +19,7 @@ _EXIT_CODE = re.compile(
     ["':>=\ ]{1,4}(-?\d+)""",
     re.VERBOSE | re.MULTILINE,
 )
-_NO_OUTPUT = re.compile(rb"""output\W*(?:output\W*)?\Z""")
+_NO_OUTPUT = re.compile(rb"""(?:<output>\s*</output>|output["']?:[\s"'}]*)\Z""")
 
 _OPENS_WITH_FAILURE = re.compile(
     rb"""\s*(?:observation:\s*|<tool_use_error>)?(?:
@@ -46,21 +46,30 @@ _CLOSES_WITH_FAILURE = re.compile(
 _TROUBLE_WORDS = frozenset(
     b"error errors exception traceback fail fails failed failing failure failures fatal invalid unknown "
     b"cannot unable denied refused forbidden unauthorized unavailable unexpected unrecognized malformed "
-    b"missing timed not such".split()
+    b"missing".split()
 )
-_TROUBLE = re.compile(
-    rb"""(?<!\b0\ )(?<!\bno\ )(?<!without\ )\b(?:
-          errors?|exception|traceback|fail(?:s|ed|ing|ures?)?|fatal|invalid|unknown|cannot|unable|denied
-        | refused|forbidden|unauthorized|unavailable|unexpected|unrecognized|malformed|missing|timed\ out
-        | not\ (?:found|exist|(?:a\ )?valid|allowed|available|supported|recognized)|could\ not|no\ such
-    )\b(?![./_]\w|["']?[:=]\ ?(?:null|none|false|0\b|""|''|\[\]|\{\}))""",
+_TROUBLE_PHRASES = {
+    b"not": re.compile(rb"not(?: (?:found|exist|(?:a )?valid|allowed|available|supported)|(?<=could not))"),
+    b"such": re.compile(rb"such(?<=no such)"),
+    b"timed": re.compile(rb"timed out"),
+    b"help": re.compile(rb"help' for more"),
+}
+_TROUBLE_HINTS = _TROUBLE_WORDS.union(_TROUBLE_PHRASES)
+# Not "0 failed", "no errors", `"error": null`, errors.py or on_error.
+_AFFIRMED = re.compile(
+    rb"""(?<!\b0\ )(?<!\bno\ )(?<!without\ )\b[a-z]++
+    (?![./_]\w|["']?[:=]\ ?(?:null|none|false|0\b|""|''|\[\]|\{\}))""",
     re.VERBOSE,
 )
 _PENDING_WORDS = frozenset(
     b"pending running queued waiting processing progress inprogress starting building deploying "
-    b"provisioning creating initializing loading yet".split()
+    b"provisioning creating initializing loading busy still yet later".split()
 )
-_WAIT_CALL = re.compile(rb"(?<![a-z])(?:sleep|wait|poll)")
+_STATUS_WORDS = 16
+"""A status says little. A longer text that holds "running" or "still" is mostly a program's output."""
+_NOT_READY = re.compile(rb"not.(?:ready|finished|done|complete)")
+_RUNNING = re.compile(rb"""(?:status|state|phase|still)\W{1,4}(?:running|queued|in.progress|(pending))\b""")
+_WAIT_CALL = re.compile(rb"(?<![a-z])(?:sleep|wait|poll)(?![a-z])")
 _DONE_WORDS = frozenset(
     b"ok done success successful successfully created added saved sent posted updated edited applied "
     b"written wrote deleted removed recorded".split()
@@ -72,19 +81,41 @@ class Signs:
 
     __slots__ = ("done", "failed", "pending", "troubled", "words")
 
-    def __init__(self, result: bytes, is_error: bool) -> None:
+    def __init__(self, result: bytes, arguments: str, is_error: bool) -> None:
         short = len(result) <= SHORT_BYTES
         edges = (result if short else result[:EDGE_BYTES] + b"\n" + result[-EDGE_BYTES:]).lower()
         self.words = words = set(edges.translate(_LETTERS).split())
         self.failed = is_error or _failed(edges, words)
-        self.troubled = self.failed or (not words.isdisjoint(_TROUBLE_WORDS) and bool(_TROUBLE.search(edges)))
-        self.pending = short and not self.failed and not words.isdisjoint(_PENDING_WORDS)
+        self.troubled = self.failed or _troubled(edges, words, arguments)
+        self.pending = not self.troubled and _pending(edges, words, short)
         self.done = short and not self.troubled and not words.isdisjoint(_DONE_WORDS)
 
 
 def waits(call: bytes) -> bool:
     """Whether the call's name or the start of its arguments says that it waits."""
-    return bool(_WAIT_CALL.search(call[:80].lower()))
+    return bool(_WAIT_CALL.search(call[:80]))
+
+
+def _troubled(edges: bytes, words: set[bytes], arguments: str) -> bool:
+    for word in words & _TROUBLE_HINTS:
+        if phrase := _TROUBLE_PHRASES.get(word):
+            if phrase.search(edges):
+                return True
+        # An edit's result can quote the edit, and that may well be about errors.
+        elif word.decode() not in arguments.lower():
+            at = -1
+            while (at := edges.find(word, at + 1)) >= 0:
+                if (found := _AFFIRMED.match(edges, at)) and found[0] == word:
+                    return True
+    return False
+
+
+def _pending(edges: bytes, words: set[bytes], short: bool) -> bool:
+    few = short and len(words) <= _STATUS_WORDS
+    if words.isdisjoint(_PENDING_WORDS):
+        return few and b"not" in words and bool(_NOT_READY.search(edges))
+    # Orders and payments are pending too, and their records are long.
+    return few or bool((found := _RUNNING.search(edges)) and (short or not found[1]))
 
 
 def _failed(edges: bytes, words: set[bytes]) -> bool:

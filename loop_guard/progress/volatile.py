@@ -16,15 +16,18 @@ _FOLD = bytes.maketrans(
     (string.ascii_uppercase + string.digits).encode(), string.ascii_lowercase.encode() + b"0" * 10
 )
 
-_UNIT = rb"(?:[mnu]?s|\xc2\xb5s|secs?|(?:milli)?seconds?)"
+# A match starts at a number's last digit, and `steady` takes the digits before it. Each branch
+# starts with a literal too, which makes a digit that leads nowhere cheap.
 _TIMES = re.compile(
-    rb"""0(?<![0a-z]0)(?=[0.:\-hmnsux\ \xc2])0{0,12}+(?:
-          (?<=0000)-00-00[t\ ]00:00(?::00(?:[.,]0+)?)?  # 2027-01-02T16:21:10.5
-        | :00:00(?!:00:)(?:[.,]0+)?                     # 16:21:10, but no MAC address
-        | (?:h0{1,2})?(?:m\ ?0{1,2})?(?:\.0++)?\ ?%b\b  # 0.42s, 1m3s, 80 ms
-        | (?<=at\ 0)x[0a-f]+                            # <Order object at 0x7f3a>
-    )"""
-    % _UNIT,
+    rb"""0(?:
+          -00-00[t\ ]00:00(?::00(?:[.,]0+)?)?         # 2027-01-02T16:21:10.5
+        | :00:00(?!:00)(?<!:00:00:00)(?:[.,]0+)?      # 16:21:10, but no MAC address
+        | s(?:ec(?:ond)?s?)?\b                        # 0.42s
+        | m(?:s|\ ?0{1,2}(?:\.0+)?s)\b                # 80ms, 1m3s
+        | \ (?:m?s|(?:milli)?sec(?:ond)?s?)\b         # 1.5 seconds
+        | \xc2\xb5s
+        | x(?<=at\ 0x)[0a-f]+                         # <Order object at 0x7f3a>
+    )""",
     re.VERBOSE,
 )
 
@@ -72,7 +75,7 @@ def steady(text: bytes, *, timed: bool, troubled: bool) -> bytes:
         return text
     kept, position = [], 0
     for start, end in sorted(spans):
-        kept.append(text[position:start])
+        kept.append(text[position:start].rstrip(b"0123456789."))
         position = max(position, end)
     kept.append(text[position:])
     return b"".join(kept)

@@ -1,0 +1,57 @@
+import pytest
+
+from loop_guard.progress.volatile import steady
+
+
+def same(one, other, troubled=False):
+    return len({steady(text.encode(), timed=True, troubled=troubled) for text in (one, other)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("at 2031-01-31 23:59:59,120 stop", "at 2031-02-01 00:00:03,7 stop"),
+        ("9:59:59 up", "10:00:01 up"),
+        ("real 0m9.98s", "real 1m10.2s"),
+        ("in 999 ms", "in 1001 ms"),
+        ("Wall time: 0.5 seconds", "Wall time: 12 seconds"),
+        ('{"duration_seconds":0.1}', '{"duration_seconds":10.25}'),
+        ('{\\"request_id\\": \\"req_9aB\\"}', '{\\"request_id\\": \\"req_Xyzw7\\"}'),
+        ("X-Request-ID: 4f-1a", "X-Request-ID: 77-b2"),
+        ("PID 7", "PID 12345"),
+    ],
+)
+def test_what_changes_by_itself_is_set_aside(one, other):
+    assert same(one, other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("3 steps left", "2 steps left"),
+        ("41% in 3s", "42% in 3s"),
+        ("order_id: 4417", "order_id: 4418"),
+        ("rapid 5", "rapid 6"),
+        ("2031-01-30", "2031-01-31"),
+        ("next slot 14:30", "next slot 15:30"),
+        ("cart.py:12:5", "cart.py:13:5"),
+        ("02:42:10:11:00:02", "02:42:10:11:00:03"),
+        ("register 0x1f", "register 0x2f"),
+        ("commit 3fa2b1c9", "commit 77d0e4aa"),
+    ],
+)
+def test_numbers_that_matter_are_kept(one, other):
+    assert not same(one, other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("ref 3fa2b1c9", "ref 77d0e4aa"),
+        ("/tmp/tmpa8_kq2zx/a", "/tmp/tmpw0c1mmpe/a"),
+        ("db[411]:", "db[9120]:"),
+    ],
+)
+def test_bare_ids_are_set_aside_in_errors_only(one, other):
+    assert same(one, other, troubled=True)
+    assert not same(one, other)
