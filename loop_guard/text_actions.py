@@ -14,7 +14,7 @@ from loop_guard.calls import ToolCall
 
 QUICK_S = 2.0
 """Nobody reads a reply and answers it in less."""
-_SHORT_CHARS = 200
+_OPENING_CHARS = 200
 
 _SHELLS = frozenset({"bash", "sh", "shell", "zsh", "console", "powershell", "mswea_bash_command"})
 _LANGUAGES = {"": "code", "py": "python", "python": "python", "tool_code": "python", "sql": "sql"}
@@ -73,13 +73,11 @@ def confirms(
         return False
     if not next_text or _RESULT_MARKER.match(next_text):
         return True
-    quick = gap_s < QUICK_S
     # A command's output ends its last line; chat clients trim what a person types.
     printed = next_text.endswith("\n")
-    if not printed and _SPEECH.match(next_text[:_SHORT_CHARS]):
-        # Frameworks write prose too, to correct a malformed action, but at length and at once.
-        return known_text_agent and quick and len(next_text) > _SHORT_CHARS
-    return known_text_agent or quick or (printed and reply_text.lstrip().startswith("```"))
+    if not printed and _SPEECH.match(next_text[:_OPENING_CHARS]):
+        return False
+    return known_text_agent or gap_s < QUICK_S or (printed and reply_text.lstrip().startswith("```"))
 
 
 def _in_json(text: str) -> ToolCall | None:

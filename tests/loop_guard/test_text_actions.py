@@ -98,9 +98,3 @@ def test_a_person_is_not_a_result_however_quick(said, known):
 
 def test_an_agent_with_real_tools_does_not_act_in_text():
     assert not confirms(FENCE, "Exit code 1", 0.1, False, True)
-
-
-def test_a_frameworks_correction_is_a_result():
-    correction = "Please give exactly one action. " + "Put it in a fence. " * 12
-    assert confirms(FENCE, correction, 0.1, True, False)
-    assert not confirms(FENCE, correction, 40, True, False)
