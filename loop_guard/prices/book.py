@@ -25,6 +25,7 @@ _FREE = Price(source="free", name="free", bands=(band(0, {}),))
 _MINUTE_US = 60_000_000
 _LONGEST_NAME = 256
 _LARGEST_REPORTED_USD = 1_000_000
+_MOST_STAND_INS = 256
 _PREMIUM_TIERS = ("priority", "fast", "ultrafast")
 
 
@@ -35,6 +36,8 @@ class PriceBook:
         self._list_stamp = 0
         self._unasked_tiers: set[tuple[str, str]] = set()
         """Upstream URL and premium tier, where an account's own setting has been seen to choose it."""
+        self._stand_ins: set[tuple[str, str, str]] = set()
+        """Upstream URL, a model asked for, and one of another price that has answered in its place."""
         self.set_overrides(overrides)
 
     def set_overrides(self, overrides: Mapping[str, PriceOverride]) -> None:
@@ -79,6 +82,8 @@ class PriceBook:
             asked = self.find(upstream, request_model, at_us, tier)
             if price is None or (asked is not None and asked.source == "override"):
                 price = asked
+            elif asked is not None and asked.bands != price.bands:
+                self._note_stand_in(upstream, request_model, reply.model)
         if reply.parts:
             cost = self._cost_of_parts(upstream, price, reply, usage, at_us, tier)
         else:
@@ -111,6 +116,12 @@ class PriceBook:
             self._unasked_tiers.add(seen)
             self._forget()
 
+    def _note_stand_in(self, upstream: Upstream, asked: str, answered: str) -> None:
+        seen = upstream.url, asked[:_LONGEST_NAME], answered[:_LONGEST_NAME]
+        if seen not in self._stand_ins and len(self._stand_ins) < _MOST_STAND_INS:
+            self._stand_ins.add(seen)
+            self._forget()
+
     def _forget(self) -> None:
         self._cached = lru_cache(maxsize=2048)(self._resolve)
 
@@ -123,10 +134,12 @@ class PriceBook:
         possible = {"", "priority"} if tier == "auto" else {""}
         if tier in ("", "auto"):
             possible.update(t for t in _PREMIUM_TIERS if (upstream.url, t) in self._unasked_tiers)
-        others = (self._at_tier(upstream, model, other, at) for other in possible - {tier})
+        # A copy, since `cost_of` may add to the set in another thread.
+        models = {model, *(it[2] for it in tuple(self._stand_ins) if it[:2] == (upstream.url, model))}
+        others = (self._at_tier(upstream, name, other, at) for name in models for other in {tier, *possible})
         return replace(
             price,
-            other_tiers=tuple({other.bands for other in others if other} - {price.bands}),
+            other_bands=tuple({other.bands for other in others if other} - {price.bands}),
             # Claude writes to the cache only where a request marks it. Others decide for themselves.
             writes_unasked="claude" not in f"{model} {price.name}".lower(),
         )

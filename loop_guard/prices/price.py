@@ -71,8 +71,8 @@ class Price(Struct, frozen=True, kw_only=True):
     """The list's provider and model, or the override's name or glob."""
     bands: tuple[Band, ...]
     """Lowest first."""
-    other_tiers: tuple[tuple[Band, ...], ...] = ()
-    """The bands of other service tiers at which the call may be served."""
+    other_bands: tuple[tuple[Band, ...], ...] = ()
+    """Those of other service tiers and models that may serve the call."""
     request_nusd: int = 0
     writes_unasked: bool = False
     context_window: int | None = None
@@ -105,7 +105,7 @@ class Price(Struct, frozen=True, kw_only=True):
         """The most that this input can cost, and the most nano-dollars that an output token can.
         `media` says that the input holds more than text, which some models bill at a higher rate."""
         per_input = per_output = 0
-        for bands in (self.bands, *self.other_tiers):
+        for bands in (self.bands, *self.other_bands):
             rates = _reached(bands, input_tokens)
             per_input = max(
                 per_input,

@@ -96,6 +96,13 @@ def test_holds_rise_once_an_account_is_seen_to_default_to_priority(book):
     assert cost(book, Usage(0, 1)).total_nusd == 15_000
 
 
+def test_holds_rise_once_an_alias_is_seen_to_lead_to_a_dearer_model(book):
+    assert book.find(OPENAI, "gpt-4o", NOW).worst_case(1, "") == (2500, 10_000)
+    cost(book, Usage(1), "gpt-4o", OPENAI, model="gpt-4o-2024-05-13")
+    assert book.find(OPENAI, "gpt-4o", NOW).worst_case(1, "") == (5000, 15_000)
+    assert cost(book, Usage(1), "gpt-4o", OPENAI).total_nusd == 2500
+
+
 def test_the_most_specific_override_wins(book):
     assert [book.find(ANY, model, NOW).name for model in ("M", "m-1", "m-large-1")] == [
         "m",
