@@ -135,6 +135,9 @@ def _table(file: "PolicyFile", project: str) -> str:
 def _note_no_entry(file: "PolicyFile", table: str) -> None:
     from loop_guard.config.errors import quoted
     from loop_guard.config.file import DEFAULTS, TOTAL, near_project
+    from loop_guard.config.schema import project_name
 
-    if table not in (DEFAULTS, TOTAL) and (near := near_project(file.config, table)):
-        typer.echo(f"Note: {quoted(table)} has no entry so far. Did you mean {quoted(near)}?", err=True)
+    if table not in (DEFAULTS, TOTAL) and project_name(table) not in file.config.projects:
+        near = near_project(file.config, table)
+        advice = f" Did you mean {quoted(near)}?" if near else ""
+        typer.echo(f"Note: {quoted(table)} has no entry so far, and gets [defaults].{advice}", err=True)
