@@ -11,6 +11,9 @@ from tomlkit.exceptions import TOMLKitError
 
 from loop_guard.config.errors import ConfigError, KeyPath, show_path
 
+_CLOSERS = ("", "]", '"""', "'''", "]}", "]]")
+"""What ends a value of several lines that is cut short."""
+
 
 def line_of(text: str, path: KeyPath) -> int | None:
     """The line that brings in `path`. No TOML parser keeps positions, so this finds the shortest start
@@ -19,8 +22,9 @@ def line_of(text: str, path: KeyPath) -> int | None:
 
     def present(count: int) -> bool:
         for end in range(count, len(lines) + 1):
-            with suppress(tomllib.TOMLDecodeError):  # The cut is inside a value of several lines.
-                return _depth_in(tomllib.loads("".join(lines[:end])), path) == len(path)
+            for closer in _CLOSERS:
+                with suppress(tomllib.TOMLDecodeError):
+                    return _depth_in(tomllib.loads("".join(lines[:end]) + closer), path) == len(path)
         return False
 
     line = bisect_left(range(len(lines) + 1), True, key=present)

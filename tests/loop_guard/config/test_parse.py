@@ -84,7 +84,7 @@ def test_an_error_gives_file_line_key_value_and_the_nearest_key():
         ('[defaults]\ntimezone = ""', 2, "unknown time zone"),
         ('[defaults]\nmode = "observ"', 2, 'Did you mean "observe"?'),
         ('[defaults]\nallowed_models = "gpt-*"', 2, "must be a list"),
-        ('[defaults]\nallowed_models = [\n"a",\n3,\n]', 2, "allowed_models[1] = 3: must be text"),
+        ('[defaults]\nallowed_models = [\n"a",\n3,\n]', 4, "allowed_models[1] = 3: must be text"),
         ('[defaults.tools.x]\naction = "deny"\narguments = "("', 3, "not a regular expression"),
         ('\n[defaults.tools.x]\narguments = "rm"', 2, "needs an action"),
         ('[defaults.tools.x]\npolls = "yes"', 2, "true or false"),
