@@ -32,7 +32,10 @@ class StreamReader(Protocol):
     """The event that ends the reply has come, so a client may now take it as whole."""
 
     def feed(self, chunk: bytes) -> bytes:
-        """Returns what to send on: `chunk` itself, unless a usage chunk that we asked for is removed."""
+        """Returns what to send on: `chunk` itself, unless a usage chunk that we asked for is removed.
+
+        Raises `encoding.TooLargeError` for an event over `framing.MAX_EVENT_BYTES`.
+        """
 
     def flush(self) -> bytes:
         """At the end of the stream: whatever `feed` still held back."""
@@ -60,8 +63,12 @@ class Wire(Reader, Protocol):
     def error_event(self, status: int, code: str, message: str) -> bytes:
         """The same, for a stream of server-sent events that has begun."""
 
-    def heartbeat(self, request: Request, first: bool) -> bytes:
-        """Bytes that keep a stream of server-sent events alive, and that every client ignores."""
+    def heartbeat(self, request: Request, first: bool, reply_id: str = "") -> bytes:
+        """Bytes that keep a stream of server-sent events alive, and that every client ignores.
+
+        `reply_id` is the id of the reply that is being held, once it is known. `first` is true up to and
+        including the first heartbeat that has it, unless the reply's own first event was sent on.
+        """
 
 
 class Endpoint(Struct, frozen=True):

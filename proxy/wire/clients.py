@@ -44,7 +44,7 @@ def _claude_code(session: str, headers: Mapping[str, str]) -> Client:
         parent_agent=headers.get("x-claude-code-parent-agent-id", ""),
         agent_name=headers.get("x-claude-code-agent-type", "") if agent else "",
         side=purpose == "auxiliary",
-        compacting=purpose == "compaction",
+        compacting=purpose == "compaction" or "x-claude-code-compaction" in headers,
     )
 
 

@@ -64,6 +64,9 @@ def text_slots(parts: list[Any], media: list[Media], nested: bool = False) -> li
             slots += [(source, key) for key in ("data", "content") if type(source.get(key)) is str]
             if type(source.get("content")) is list and not nested:
                 slots += text_slots(source["content"], media, nested=True)
+        elif part_type == "tool_reference":
+            # It reads as the tool's name, in a slot of its own so that no edit reaches the request.
+            slots.append(([string(part.get("tool_name")) + "\n"], 0))
         elif not part.get("thought"):
             slots += [(part, key) for key in ("text", "refusal") if type(part.get(key)) is str]
     return slots

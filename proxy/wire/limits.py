@@ -26,9 +26,8 @@ _MAXIMUM = re.compile(
     r"|exceeds model's maximum output tokens \((\d{1,9})\)"  # Ollama
     r"|tokens': integer above maximum value\. expected a value <= (\d{1,9})"  # OpenAI
 )
-_EXCLUSIVE_MAXIMUM = re.compile(
-    r"supported range is from \d+ \(inclusive\) to (\d{1,9}) \(exclusive\)"
-)  # Vertex
+# Vertex
+_EXCLUSIVE_MAXIMUM = re.compile(r"supported range is from \d+ \(inclusive\) to (\d{1,9}) \(exclusive\)")
 _WINDOW = re.compile(r"context[ _](?:length|limit|window|size)|max_model_len|input tokens|inputs` tokens")
 _OUTPUT_SHARE = re.compile(r"in the (?:completion|output)|for the completion|output tokens")
 _ALLOWANCE = re.compile(r"can only afford|fewer max_tokens|request too large for .{0,200}tokens per min")

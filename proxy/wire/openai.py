@@ -6,11 +6,21 @@ from loop_guard.calls import Request, Usage
 from proxy.wire.format import Format
 from proxy.wire.framing import write_event
 from proxy.wire.jsontext import dump
-from proxy.wire.values import Json, count, count_pair, mapping, nonzero
+from proxy.wire.values import Json, count, count_pair, mapping
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _TICKS_PER_USD = 10**10
 _MAX_COST_USD = 1_000_000
+
+_MEDIA = ("audio", "image", "video")
+_INPUT_UNITS = [(f"{kind}_tokens", f"input_{kind}_tokens") for kind in _MEDIA]
+_OUTPUT_UNITS = [(f"{kind}_tokens", f"output_{kind}_tokens") for kind in _MEDIA]
+_CACHED_UNITS = [(f"{kind}_tokens", f"cache_{kind}_read_tokens") for kind in _MEDIA]
+_TOOL_UNITS = [("web_search_requests", "web_searches")]  # OpenRouter
+_TOP_UNITS = [
+    ("citation_tokens", "output_citation_tokens"),
+    ("num_search_queries", "web_searches"),
+]  # Perplexity
 
 
 def error_object(status: int, code: str, message: str) -> Json:
@@ -25,7 +35,7 @@ class OpenAIFormat(Format):
     def error_event(self, status: int, code: str, message: str) -> bytes:
         return write_event(self.error_body(status, code, message))
 
-    def heartbeat(self, request: Request, first: bool) -> bytes:
+    def heartbeat(self, request: Request, first: bool, reply_id: str = "") -> bytes:
         return b"\n"
 
 
@@ -50,6 +60,9 @@ def read_usage(usage: Json, input_word: str, output_word: str) -> Usage | None:
     reasoning = count(outputs.get("reasoning_tokens") or usage.get("reasoning_tokens"))
     if cache_read + cache_write > input_tokens:  # This vendor counts input as Anthropic does.
         input_tokens += cache_read + cache_write
+    # Perplexity bills citations and reasoning apart, and leaves them out of every other count.
+    if "citation_tokens" in usage:
+        output_tokens += count(usage["citation_tokens"]) + reasoning
     # Gemini and xAI bill thinking that they leave out of the output count. It shows in the total.
     unlisted = count(usage.get("total_tokens")) - input_tokens - output_tokens
     if unlisted > 0 and input_tokens:
@@ -62,20 +75,19 @@ def read_usage(usage: Json, input_word: str, output_word: str) -> Usage | None:
 
 
 def _extras(usage: Json, inputs: Json, outputs: Json) -> dict[str, int] | None:
-    cached = mapping(inputs.get("cached_tokens_details"))
-    tools = mapping(usage.get("server_tool_use_details") or usage.get("server_tool_use"))
-    reported = (
-        ("input_audio_tokens", inputs.get("audio_tokens")),
-        ("input_image_tokens", inputs.get("image_tokens")),
-        ("input_video_tokens", inputs.get("video_tokens")),
-        ("cache_audio_read_tokens", cached.get("audio_tokens")),
-        ("cache_image_read_tokens", cached.get("image_tokens")),
-        ("output_audio_tokens", outputs.get("audio_tokens")),
-        ("output_image_tokens", outputs.get("image_tokens")),
-        ("web_searches", tools.get("web_search_requests") or usage.get("num_search_queries")),
-    )
-    given = {unit: count(amount) for unit, amount in reported if amount}
-    return nonzero(**given) if given else None
+    extras = {}
+    for source, units in (
+        (usage, _TOP_UNITS),
+        (inputs, _INPUT_UNITS),
+        (outputs, _OUTPUT_UNITS),
+        (inputs.get("cached_tokens_details"), _CACHED_UNITS),
+        (usage.get("server_tool_use_details") or usage.get("server_tool_use"), _TOOL_UNITS),
+    ):
+        if source and type(source) is dict:
+            for key, unit in units:
+                if source.get(key) and (amount := count(source[key])):
+                    extras[unit] = amount
+    return extras or None
 
 
 def _amount(value: Any, ceiling: int) -> float | None:

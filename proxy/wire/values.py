@@ -58,7 +58,7 @@ def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:
     """Arguments come as JSON text or as an object, and clients write them anew when they echo a call."""
     if type(arguments) is str and arguments:
         value = load(arguments.encode())
-        text = arguments if value is None else canonical(value)
+        text = arguments if value is None else canonical(value) or arguments
     else:
         text = canonical(arguments) if arguments else "{}"
     return ToolCall(string(name), text, string(call_id))

@@ -19,7 +19,17 @@ from proxy.wire.format import (
     model_in_path,
 )
 from proxy.wire.framing import write_event
-from proxy.wire.jsontext import ABSENT, Envelope, dump, join_elements, load
+from proxy.wire.jsontext import (
+    ABSENT,
+    Envelope,
+    dump,
+    elements,
+    join_elements,
+    join_members,
+    load,
+    members,
+    opens_with,
+)
 from proxy.wire.stream import Assembler
 from proxy.wire.values import Json, count, mapping, mappings, number, string, tool_spec
 
@@ -46,6 +56,8 @@ class _Body(Struct):
     thread: Any = None
     service_tier: Any = None
     speed: Any = None
+    compaction: Any = None
+    fallbacks: Any = None
 
 
 _BODY = Envelope(_Body)
@@ -58,7 +70,12 @@ class Anthropic(Format):
         fields = _BODY.read(body)
         if fields.messages is None:
             raise UnreadableError("the body has no `messages`")
-        budget = count(mapping(fields.thinking).get("budget_tokens"))
+        attempts = [
+            {"max_tokens": fields.max_tokens, "thinking": fields.thinking},
+            *mappings(fields.fallbacks),
+        ]
+        limits = [number(attempt.get("max_tokens")) for attempt in attempts]
+        budget = max(count(mapping(attempt.get("thinking")).get("budget_tokens")) for attempt in attempts)
         return Request(
             reader=self,
             body=body,
@@ -66,8 +83,10 @@ class Anthropic(Format):
             items=fields.messages,
             system=fields.system,
             tools=fields.tools,
+            kind="compact" if fields.compaction else "generate",
             stream=bool(fields.stream),
-            output_limit=number(fields.max_tokens),  # Zero is a real limit: it only warms the cache.
+            # Zero is a real limit: it only warms the cache.
+            output_limit=max((limit for limit in limits if limit is not None), default=None),
             thinking_budget=budget,
             least_output_limit=LEAST_THINKING_BUDGET + 1 if budget else 1,
             continues=string(mapping(fields.thread).get("previous_message_id")),
@@ -88,8 +107,12 @@ class Anthropic(Format):
         if changes.items is not None:
             fields["messages"] = join_elements(changes.items)
         if changes.output_limit is not None and request.output_limit != 0:
-            lower_limit(fields, ["max_tokens"], changes.output_limit, "max_tokens")
-            lower_thinking_budget(fields, "thinking", "budget_tokens", changes.output_limit)
+            _lower_attempt(fields, changes.output_limit)
+            if opens_with(fields.get("fallbacks", b""), b"["):
+                fallbacks = [
+                    _lower_fallback(one, changes.output_limit) for one in elements(fields["fallbacks"])
+                ]
+                fields["fallbacks"] = join_elements(fallbacks)
 
     def read_reply(self, body: bytes) -> Reply:
         return replies.read_reply(body)
@@ -104,8 +127,25 @@ class Anthropic(Format):
     def error_event(self, status: int, code: str, message: str) -> bytes:
         return write_event(self.error_body(status, code, message), "error")
 
-    def heartbeat(self, request: Request, first: bool) -> bytes:
+    def heartbeat(self, request: Request, first: bool, reply_id: str = "") -> bytes:
         return write_event(b'{"type":"ping"}', "ping")
+
+
+def _lower_attempt(fields: Fields, limit: int) -> None:
+    lower_limit(fields, ["max_tokens"], limit, "max_tokens")
+    lower_thinking_budget(fields, "thinking", "budget_tokens", limit)
+
+
+def _lower_fallback(fallback: Item, limit: int) -> Item:
+    """A fallback model may have a limit and a thinking budget of its own."""
+    if not opens_with(fallback, b"{"):
+        return fallback
+    fields = members(fallback)
+    inherits = load(fields.get("max_tokens", b"null")) is None
+    _lower_attempt(fields, limit)
+    if inherits:
+        del fields["max_tokens"]
+    return join_members(fields)
 
 
 WIRE = Anthropic()

@@ -84,7 +84,9 @@ class Chat(OpenAIFormat):
         return [tool_spec(tool, tool.get("parameters")) for tool in definitions if string(tool.get("name"))]
 
     def edit_entry(self, entry: Json, splices: Edits) -> None:
-        if own := splices.get(0 if entry.get("role") in messages.RESULT_ROLES else OWN_TEXT):
+        role = entry.get("role")
+        own = splices.get(0 if role in messages.RESULT_ROLES else OWN_TEXT)
+        if own and role != "assistant":  # That holds no result, and is read without its thinking.
             edit_content(entry, "content", own)
 
     def change_fields(self, fields: Fields, request: Request, changes: Changes) -> None:
@@ -105,9 +107,9 @@ class Chat(OpenAIFormat):
     def new_assembler(self) -> Assembler:
         return replies.ChunkAssembler()
 
-    def heartbeat(self, request: Request, first: bool) -> bytes:
+    def heartbeat(self, request: Request, first: bool, reply_id: str = "") -> bytes:
         choice = {"index": 0, "delta": {}, "finish_reason": None}
-        chunk = {"id": "", "object": "chat.completion.chunk", "created": 0, "model": request.model}
+        chunk = {"id": reply_id, "object": "chat.completion.chunk", "created": 0, "model": request.model}
         return write_event(dump(chunk | {"choices": [choice]}))
 
 

@@ -27,18 +27,26 @@ def read_message(entry: Json) -> Message:
 def read_assistant(entry: Json) -> Message:
     media: list[Media] = []
     text = read_content(entry.get("content"), media) or string(entry.get("refusal"))
-    return Message("assistant", text, read_calls(entry), (), tuple(media))
+    return Message("assistant", split_thinking(text)[1], read_calls(entry), (), tuple(media))
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """Open models put their thinking before the answer, in tags, which clients drop or add in an echo."""
+    if text.startswith("<think>") and (end := text.find("</think>")) >= 0:
+        return text[len("<think>") : end].strip(), text[end + len("</think>") :].lstrip("\n")
+    return "", text.lstrip("\n")
 
 
 def read_calls(entry: Json) -> tuple[ToolCall, ...]:
-    calls = tuple(map(_read_call, mappings(entry.get("tool_calls"))))
-    if not calls and (legacy := mapping(entry.get("function_call"))):
+    calls = tuple([_read_call(call) for call in mappings(entry.get("tool_calls"))])
+    # Snowflake fills in every unused field with blanks, so only a name makes a call.
+    if not calls and (legacy := mapping(entry.get("function_call"))).get("name"):
         return (tool_call(legacy.get("name"), legacy.get("arguments"), ""),)
     return calls
 
 
 def _read_call(call: Json) -> ToolCall:
-    if custom := mapping(call.get("custom")):
+    if "custom" in call and (custom := mapping(call["custom"])).get("name"):
         return ToolCall(string(custom.get("name")), string(custom.get("input")), string(call.get("id")))
     function = mapping(call.get("function"))
     return tool_call(function.get("name"), function.get("arguments"), call.get("id"))

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from loop_guard.calls import Finish, Message, Reply, ToolCall
-from proxy.wire.chat.messages import read_assistant, read_calls, read_reasoning
+from proxy.wire.chat.messages import read_assistant, read_calls, read_reasoning, split_thinking
 from proxy.wire.content import read_content
 from proxy.wire.format import failed_reply
 from proxy.wire.jsontext import canonical, load
@@ -50,7 +50,8 @@ def read_reply(body: bytes) -> Reply:
     if others:  # The client may run the calls of any choice.
         message.calls += tuple(call for other in others for call in read_calls(mapping(other.get("message"))))
     completion.error = completion.error or first.get("error")
-    return _reply(completion, message, read_reasoning(entry), string(first.get("finish_reason")), True)
+    reasoning = read_reasoning(entry) or split_thinking(string(entry.get("content")))[0]
+    return _reply(completion, message, reasoning, string(first.get("finish_reason")), True)
 
 
 def _reply(completion: _Completion, message: Message, reasoning: str, reason: str, ended: bool) -> Reply:
@@ -76,7 +77,13 @@ class _Call(Struct):
     id: str
     name: str
     pieces: list[str]
-    is_custom: bool
+    is_custom: bool = False
+
+    def is_over(self, next_id: str) -> bool:
+        """Some vendors give every call index 0, or none. A new id tells, or else arguments that are whole."""
+        if next_id and self.id:
+            return next_id != self.id
+        return not self.id and len(self.pieces) == 1 and load(self.pieces[0].encode()) is not None
 
     def whole(self) -> ToolCall:
         text = "".join(self.pieces)
@@ -138,7 +145,7 @@ class ChunkAssembler(Assembler):
             self.started = True
             if not choice:
                 self._reasoning.append(reasoning)
-        if delta.get("audio"):
+        if any(mapping(delta.get("audio")).values()):
             self.started = True
         if pieces := delta.get("tool_calls"):
             for piece in mappings(pieces):
@@ -148,16 +155,19 @@ class ChunkAssembler(Assembler):
         return read_content(delta.get("content"), []) or string(delta.get("refusal"))
 
     def _add_call(self, choice: int, piece: Json) -> None:
+        custom = mapping(piece.get("custom"))
+        function = custom if any(custom.values()) else mapping(piece.get("function"))
+        if not (piece.get("id") or any(function.values())):
+            return
         self.started = True
-        function = mapping(piece.get("function") or piece.get("custom"))
         key, call_id = (choice, number(piece.get("index"))), string(piece.get("id"))
         name = string(function.get("name"))
         call = self._open_calls.get(key)
-        # Some vendors give every call index 0, or none; then a new id, or a name after arguments, tells.
-        if call is None or (name and call.name and (call_id != call.id if call_id else _is_whole(call))):
-            call = self._open_calls[key] = _Call(call_id, "", [], bool(piece.get("custom")))
+        if call is None or (name and call.is_over(call_id)):
+            call = self._open_calls[key] = _Call(call_id, "", [])
             self._calls.append((choice, call))
         call.id = call.id or call_id
+        call.is_custom = call.is_custom or function is custom
         if name != call.name:
             call.name += name
         if arguments := function.get("arguments") or function.get("input"):
@@ -165,16 +175,13 @@ class ChunkAssembler(Assembler):
 
     def reply(self) -> Reply:
         calls = tuple(call.whole() for _, call in sorted(self._calls, key=lambda pair: pair[0]))
-        message = Message("assistant", "".join(self._text), calls)
+        thinking, text = split_thinking("".join(self._text))
+        message = Message("assistant", text, calls)
         ended = self.done or bool(self._reason)
-        return _reply(self._whole, message, "".join(self._reasoning), self._reason, ended)
+        return _reply(self._whole, message, "".join(self._reasoning) or thinking, self._reason, ended)
 
     def without_usage(self, events: bytes) -> bytes:
         return drop_events(events, _is_only_usage) if events.find(b'_tokens"') >= 0 else events
-
-
-def _is_whole(call: _Call) -> bool:
-    return bool(call.pieces) and call.pieces[-1].endswith("}") and not call.id and len(call.pieces) == 1
 
 
 def _is_only_usage(data: bytes) -> bool:

@@ -57,7 +57,7 @@ class GoogleFormat(Format):
     def error_event(self, status: int, code: str, message: str) -> bytes:
         return write_event(self.error_body(status, code, message))
 
-    def heartbeat(self, request: Request, first: bool) -> bytes:
+    def heartbeat(self, request: Request, first: bool, reply_id: str = "") -> bytes:
         """A comment would crash google-genai."""
         return b"\n\n"
 

@@ -15,10 +15,11 @@ _REASONS = (
     *("BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MALFORMED_FUNCTION_CALL", "MODEL_ARMOR"),
 )
 _MODALITIES = ("", "TEXT", "IMAGE", "VIDEO", "AUDIO", "DOCUMENT")
-_TRAFFIC_TYPES = ("", "ON_DEMAND", "PROVISIONED_THROUGHPUT", "ON_DEMAND_PRIORITY", "ON_DEMAND_FLEX")
+_TRAFFIC_TYPES = ("", "ON_DEMAND", "PROVISIONED_THROUGHPUT")
 
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "LANGUAGE")
 _FAULTS = ("MALFORMED_", "UNEXPECTED_", "TOO_MANY_", "MISSING_")
+_COUNTS = {"promptTokenCount", "prompt_token_count", "candidatesTokenCount", "candidates_token_count"}
 _UNITS = {"IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video", "AUDIO": "audio"}
 _DETAILS = (
     ("promptTokensDetails", "prompt_tokens_details", "input_{}_tokens"),
@@ -109,7 +110,7 @@ class CandidateAssembler(Assembler):
         elif self._reasons and len(self._reasons) == len(self._parts):
             # The counts may be in a chunk of their own, so from here on every chunk is read at once.
             self.end_marks = (b"",)
-            self.done = "promptTokenCount" in self._usage or "prompt_token_count" in self._usage
+            self.done = not _COUNTS.isdisjoint(self._usage)
 
     def _add_candidate(self, candidate: Json) -> None:
         index = count(candidate.get("index"))

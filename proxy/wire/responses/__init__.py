@@ -81,14 +81,19 @@ class Responses(OpenAIFormat):
     def error_event(self, status: int, code: str, message: str) -> bytes:
         """The SDKs raise on the first event; Codex reads only the second."""
         error = error_object(status, code, message)
-        failed = _blank_response("", "failed") | {"error": {"code": code, "message": message}}
+        failed = _blank_response("", "", "failed") | {"error": {"code": code, "message": message}}
         first = _event("error", code=code, message=message, param=None, error=error)
         return first + _event("response.failed", response=failed)
 
-    def heartbeat(self, request: Request, first: bool) -> bytes:
-        """The SDK's stream helper refuses a stream that opens with any other event."""
+    def heartbeat(self, request: Request, first: bool, reply_id: str = "") -> bytes:
+        """The SDK's stream helper wants `response.created` first, with the id that later events have.
+        Until that is known only a comment is safe, though a client that times events will not count it."""
+        if not reply_id:
+            return b": waiting\n\n"
         if first:
-            return _event("response.created", response=_blank_response(request.model, "in_progress"))
+            return _event(
+                "response.created", response=_blank_response(reply_id, request.model, "in_progress")
+            )
         return _event("keepalive")
 
 
@@ -113,8 +118,8 @@ def _event(kind: str, **fields: Any) -> bytes:
     return write_event(dump({"type": kind, "sequence_number": 0, **fields}), kind)
 
 
-def _blank_response(model: str, status: str) -> Json:
-    head = {"id": "", "object": "response", "created_at": 0, "model": model, "status": status}
+def _blank_response(reply_id: str, model: str, status: str) -> Json:
+    head = {"id": reply_id, "object": "response", "created_at": 0, "model": model, "status": status}
     return head | {"output": [], "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
 
 

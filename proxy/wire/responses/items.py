@@ -19,10 +19,13 @@ _BUILT_IN_CALLS = {
     "apply_patch_call": "apply_patch",
     "computer_call": "computer",
     "tool_search_call": "tool_search",
+    "video_read_call": "video_read",
+    "video_metadata_call": "video_metadata",
 }
 """Tools that the provider defines and the client runs."""
 _BUILT_IN_TOOLS = {name: name for name in _BUILT_IN_CALLS.values()} | {"computer_use_preview": "computer"}
 _ARGUMENT_KEYS = ("action", "actions", "operation", "arguments")
+_OWN_KEYS = ("type", "id", "call_id", "status", "execution")
 _TEXT_RESULTS = (
     "function_call_output",
     "custom_tool_call_output",
@@ -65,6 +68,8 @@ def _read_call(item: Json, kind: str) -> ToolCall | None:
     if kind not in _BUILT_IN_CALLS or _runs_on_server(item):
         return None
     arguments = next((item[key] for key in _ARGUMENT_KEYS if item.get(key)), None)
+    if arguments is None:  # The video tools have theirs among the item's own fields.
+        arguments = {key: value for key, value in item.items() if key not in _OWN_KEYS}
     if type(arguments) is dict:  # SDKs add null fields when they echo it.
         arguments = {key: value for key, value in arguments.items() if value is not None}
     return tool_call(_BUILT_IN_CALLS[kind], arguments, item.get("call_id"))
@@ -80,7 +85,11 @@ def _read_result(item: Json, kind: str, media: list[Media]) -> ToolResult | None
         failed = any(outcome.get("exit_code") or outcome.get("type") == "timeout" for outcome in outcomes)
     elif kind == "computer_call_output":
         text = read_content(mappings(output), media)
-    elif kind == "tool_search_output" and not _runs_on_server(item):
+    elif _runs_on_server(item):
+        return None
+    elif kind in ("video_read_call_output", "video_metadata_call_output"):
+        text = read_content(output, media)
+    elif kind == "tool_search_output":
         text = " ".join(tool.name for tool in read_tools(item))
     else:
         return None
@@ -94,7 +103,7 @@ def _shell_slots(output: Any) -> list[Slot]:
 
 
 def edit_item(item: Json, splices: Edits) -> None:
-    """A screenshot and a list of tools have no place for text, and are left alone."""
+    """A screenshot, a video and a list of tools have no place for text, and are left alone."""
     kind = item.get("type")
     if kind in _TEXT_RESULTS and splices.get(0):
         edit_content(item, "output", splices[0], "input_text")
@@ -114,7 +123,7 @@ def read_tools(tools: Any) -> list[ToolSpec]:
             waiting += reversed(tool)
         elif type(tool) is not dict:
             continue
-        elif "tools" in tool:
+        elif type(tool.get("tools")) is list:
             waiting.append(tool["tools"])
         elif name := string(tool.get("name")) or _BUILT_IN_TOOLS.get(string(tool.get("type"))):
             specs.append(tool_spec(tool | {"name": name}, tool.get("parameters")))
