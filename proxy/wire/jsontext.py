@@ -107,11 +107,14 @@ def opens_with(data: Item, character: bytes) -> bool:
 
 
 def join_members(fields: Mapping[str, Item]) -> bytes:
-    return dump({key: Raw(value) for key, value in fields.items()})
+    """One join makes one copy, where an encoder's growing buffer would make several."""
+    pieces = [piece for key, value in fields.items() for piece in (b",", dump(key), b":", value)]
+    return b"".join([b"{", *pieces[1:], b"}"])
 
 
 def join_elements(items: Iterable[Item]) -> bytes:
-    return dump([Raw(item) for item in items])
+    pieces = [piece for item in items for piece in (b",", item)]
+    return b"".join([b"[", *pieces[1:], b"]"])
 
 
 class Envelope(Generic[T]):
