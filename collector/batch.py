@@ -19,6 +19,9 @@ from collector.tables import TABLES, among, append
 from collector.tally import Tally
 from loop_guard.records import Audit, Content, ModelSpan, Record
 
+MAX_CONTENT_BYTES = 32 << 20
+"""A message that does not fit DuckDB's memory limit would hold up every record behind it."""
+
 _KEPT_TALLIES = 4096
 _CALLS_COLUMN = 1 + ModelSpan.__struct_fields__.index("calls")
 
@@ -33,7 +36,8 @@ class Batcher:
     def forget(self) -> None:
         self._recent.clear()
 
-    def add(self, db: DuckDBPyConnection, records: list[Record], first_seq: int, *, repair: bool) -> None:
+    def add(self, db: DuckDBPyConnection, records: list[Record], first_seq: int, *, repair: bool) -> int:
+        """Returns how many records were too large to keep."""
         by_type: dict[type, list[tuple[int, Any]]] = defaultdict(list)
         by_run: dict[str, list[tuple[int, Record]]] = defaultdict(list)
         for numbered in enumerate(repaired(records) if repair else records, first_seq):
@@ -47,8 +51,10 @@ class Batcher:
         for struct, table in TABLES.items():
             if struct in by_type:
                 append(db, table, ("seq", *struct.__struct_fields__), _rows(by_type[struct]))
-        add_contents(db, by_type[Content], self._stored_contents)
+        contents = [pair for pair in by_type[Content] if len(pair[1].body) <= MAX_CONTENT_BYTES]
+        add_contents(db, contents, self._stored_contents)
         _add_spend(db, by_type[ModelSpan], {row.trace_id for row in rows if row.grouped_by == "import"})
+        return len(by_type[Content]) - len(contents)
 
     def _summarize(self, db: DuckDBPyConnection, by_run: dict[str, list[tuple[int, Record]]]) -> list[RunRow]:
         """Deletes the runs' old rows and returns their new ones."""

@@ -11,6 +11,7 @@ from loop_guard.calls import Message
 from loop_guard.records import Content
 
 _MESSAGE = json.Decoder(Message)
+_COLUMNS = ("seq", "trace_id", "key_prefix", "key", "size_bytes", "body")
 
 
 def key_prefix(key: bytes) -> int:
@@ -33,17 +34,15 @@ def load_messages(db: DuckDBPyConnection, keys: Iterable[bytes]) -> dict[bytes, 
 
 def add_contents(db: DuckDBPyConnection, contents: list[tuple[int, Content]], stored: Seen) -> None:
     """`stored` holds key prefixes, and spares most batches a scan."""
-    rows = {c.key: (seq, c.trace_id, key_prefix(c.key), c.key, c.body) for seq, c in reversed(contents)}
+    rows = {
+        c.key: (seq, c.trace_id, key_prefix(c.key), c.key, len(c.body), c.body)
+        for seq, c in reversed(contents)
+    }
     for key in _locate(db, [key for key, row in rows.items() if row[2] in stored]):
         del rows[key]
     if rows:
         stored.add([row[2] for row in rows.values()])
-        append(db, "contents", ("seq", "trace_id", "key_prefix", "key", "body"), reversed(rows.values()))
-
-
-def remove_contents(db: DuckDBPyConnection, keys: Iterable[bytes]) -> None:
-    if places := _locate(db, keys):
-        db.execute(f"DELETE FROM contents WHERE {among('seq', places.values())}")
+        append(db, "contents", _COLUMNS, reversed(rows.values()))
 
 
 def _locate(db: DuckDBPyConnection, keys: Iterable[bytes]) -> dict[bytes, int]:

@@ -1,5 +1,6 @@
 """The DuckDB file in a data folder, and the lock that makes it ours."""
 
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +17,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
-    "memory_limit": "512MB",
+    "memory_limit": "256MB",
     "threads": 2,
 }
 
@@ -24,7 +25,9 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 # the same content many times over.
 _LAYOUT = "STORAGE_VERSION 'v2.0.0', ROW_GROUP_SIZE 8192"
 
-_SLOW_COMPRESSION = "zstd,fsst,dict_fsst,alp,alprd"
+_CHECKPOINT_ROOM_BYTES = 128 << 20
+
+_SLOW_COMPRESSION = "fsst,dict_fsst,dictionary,alp,alprd"
 
 
 def lock_folder(data_dir: Path) -> FileLock:
@@ -43,6 +46,14 @@ def lock_folder(data_dir: Path) -> FileLock:
     return lock
 
 
+def size_on_disk(data_dir: Path) -> int:
+    size = 0
+    for path in [*data_dir.glob(f"{FILE_NAME}*"), *data_dir.glob("journal/*")]:
+        with suppress(FileNotFoundError):
+            size += path.stat().st_size
+    return size
+
+
 def attach(db: DuckDBPyConnection, path: Path, name: str) -> None:
     quoted = str(path).replace("'", "''")
     db.execute(f"ATTACH '{quoted}' AS {name} ({_LAYOUT})")
@@ -53,15 +64,14 @@ class Database:
     def __init__(self, path: Path, *, compress: bool = False) -> None:
         """`compress` trades several times the CPU of each write for a smaller file."""
         self.path = path
-        self._settings = _SETTINGS | {
-            "temp_directory": f"{path}.tmp",
-            "disabled_compression_methods": "" if compress else _SLOW_COMPRESSION,
-        }
+        self._disabled_compression = "" if compress else _SLOW_COMPRESSION
         self._open()
 
     def _open(self) -> None:
-        self._root = duckdb.connect(config=self._settings)
+        self._checkpoints = True
+        self._root = duckdb.connect(config=_SETTINGS | {"temp_directory": f"{self.path}.tmp"})
         try:
+            self._root.execute(f"SET disabled_compression_methods = '{self._disabled_compression}'")
             attach(self._root, self.path, "store")
             with self.cursor() as db:
                 migrate(db)
@@ -77,6 +87,13 @@ class Database:
 
     def cursor(self) -> DuckDBPyConnection:
         return self._root.cursor().execute("USE store")
+
+    def mind_the_disk(self, db: DuckDBPyConnection) -> None:
+        """A checkpoint that runs out of space shuts readers out; a log that does only fails its commit."""
+        roomy = shutil.disk_usage(self.path.parent).free > _CHECKPOINT_ROOM_BYTES
+        if roomy != self._checkpoints:
+            db.execute("RESET checkpoint_threshold" if roomy else "SET checkpoint_threshold = '1GB'")
+            self._checkpoints = roomy
 
     def keep_private(self) -> None:
         """DuckDB makes a new log after each checkpoint, with the process's usual mode."""

@@ -21,7 +21,9 @@ def _create_tables(db: DuckDBPyConnection) -> None:
         db.execute(f"CREATE TABLE {table} (seq BIGINT, {column_list(struct)})")
     db.execute(f"CREATE TABLE runs ({column_list(RunRow)})")
     db.execute("""
-        CREATE TABLE contents (seq BIGINT, trace_id VARCHAR, key_prefix BIGINT, key BLOB, body BLOB);
+        CREATE TABLE contents (
+            seq BIGINT, trace_id VARCHAR, key_prefix BIGINT, key BLOB, size_bytes BIGINT, body BLOB
+        );
         CREATE TABLE spend (project VARCHAR, bucket_us BIGINT, nusd HUGEINT);
         CREATE TABLE progress AS SELECT 0::BIGINT AS journal_position, 0::BIGINT AS seq;
         CREATE TABLE store_format AS SELECT 0 AS format;

@@ -39,8 +39,24 @@ def load_run(db: DuckDBPyConnection, trace_id: str) -> list[Record]:
         for struct, table in TABLES.items():
             rows = db.execute(f"SELECT seq, {column_names(struct)} FROM {table} WHERE {where}", [trace_id])
             numbered += [(row[0], _build(struct, row[1:])) for row in rows.fetchall()]
+        if run.pruned_spans:
+            numbered.append((run.last_seq + 1, _pruned_total(run, [record for _, record in numbered])))
     db.commit()
     return [record for _, record in sorted(numbered, key=itemgetter(0))]
+
+
+def _pruned_total(run: RunRow, kept: list[Record]) -> ModelSpan:
+    """Stands for the spans that were pruned, so that the run's spans still add up to what it used."""
+    spans = [span for span in kept if isinstance(span, ModelSpan) and span.kind != "unmetered"]
+    cost_nusd = run.cost_nusd and run.cost_nusd - sum(span.cost_nusd or 0 for span in spans)
+    return ModelSpan(
+        run.trace_id,
+        run.project,
+        run.first_us,
+        input_tokens=run.input_tokens - sum(span.input_tokens for span in spans),
+        output_tokens=run.output_tokens - sum(span.output_tokens for span in spans),
+        cost_nusd=cost_nusd,
+    )
 
 
 def find_runs(db: DuckDBPyConnection, links: Sequence[int]) -> list[str]:

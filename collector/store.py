@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Event as Flag
 from threading import Thread
@@ -12,14 +12,16 @@ import duckdb
 from duckdb import DuckDBPyConnection
 from msgspec import Struct
 
-from collector import contents, reading
-from collector.database import FILE_NAME, Database, lock_folder
+from collector import contents, copies, reading, removal, retention
+from collector.database import FILE_NAME, Database, lock_folder, size_on_disk
 from collector.errors import StoreError, StoreLockedError, first_line
 from collector.intake import Intake
 from collector.migrations import SPEND_BUCKET_US
 from collector.seen import Seen
+from collector.summary import RunRow
 from collector.writer import Subscriber, Writer
 from loop_guard.calls import Message
+from loop_guard.config.schema import Retention
 from loop_guard.records import Event, ModelSpan, Record
 
 __all__ = ["Health", "Store", "StoreError", "StoreLockedError"]
@@ -108,7 +110,7 @@ class Store:
         writer = self._writer
         return Health(
             backlog_bytes=writer.journal.end - writer.position,
-            records_lost=self._intake.lost + writer.unreadable,
+            records_lost=self._intake.lost + writer.lost,
             last_error=writer.error or self._intake.last_error,
             failing=self._intake.failing or bool(writer.error),
             size_bytes=size_on_disk(self.data_dir),
@@ -145,6 +147,36 @@ class Store:
         with self._current() as db:
             return db.execute(query, [at_us - SPEND_BUCKET_US]).fetchall()
 
+    def delete_run(self, trace_id: str) -> bool:
+        """Removes a run and the content that only it used, and says whether there was one. Spend stays."""
+        self.flush(LOOKUP_WAIT_SECONDS)
+        with self._as_store_error():
+            with self._writer.paused() as db:
+                runs = reading.select(db, RunRow, "runs", "trace_id = ?", [trace_id])
+                if runs:
+                    removal.remove_runs(db, runs)
+            self._writer.journal.release(self._writer.position, current_too=True)
+        return bool(runs)
+
+    def prune(self, limits: Retention, now_us: int) -> int:
+        """Applies `limits`, letting the writer in between batches. Returns how many runs it changed."""
+        changed: set[str] = set()
+        while limits != Retention() and not self._closed.is_set():
+            self.flush(LOOKUP_WAIT_SECONDS)
+            with self._as_store_error(), self._writer.paused() as db:
+                runs = retention.prune_batch(db, limits, now_us)
+            if not runs:
+                break
+            changed.update(run.trace_id for run in runs)
+        return len(changed)
+
+    def backup(self, target: Path) -> None:
+        """Writes a snapshot to a new DuckDB file. As `store.duckdb` in an empty folder, it is a store."""
+        if target.exists():
+            raise StoreError(f"{target} already exists. Give the name of a new file.")
+        with self._current() as db, copies.copy_of(db, target) as copy:
+            copy.replace(target)
+
     @contextmanager
     def _current(self) -> Iterator[DuckDBPyConnection]:
         self.flush(LOOKUP_WAIT_SECONDS)
@@ -174,11 +206,3 @@ class Store:
                 self._contents.load(db, "SELECT key_prefix FROM contents", self._closed)
         except duckdb.Error as error:
             log.warning("Look-ups will be slower until the next start. %s", first_line(error))
-
-
-def size_on_disk(data_dir: Path) -> int:
-    size = 0
-    for path in [*data_dir.glob(f"{FILE_NAME}*"), *data_dir.glob("journal/*")]:
-        with suppress(FileNotFoundError):
-            size += path.stat().st_size
-    return size

@@ -56,6 +56,7 @@ class RunRow(Struct, gc=False):
     models: tuple[str, ...] = ()
     pruned_spans: int = 0
     """Spans that retention has removed. The totals above still count them."""
-    content_pruned: bool = False
+    pruned: Literal["", "content", "spans"] = ""
+    """How far retention has gone since the run's last call. `spans` takes in its content."""
     pending: bytes = b""
     """The writer's own notes, from which it goes on with this row."""

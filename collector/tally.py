@@ -92,11 +92,11 @@ class Tally:
     def _add_model_span(self, span: r.ModelSpan) -> None:
         row, pending = self.row, self.pending
         pending.calls.pop(span.span_id, None)
+        row.pruned = ""
         if span.kind == "unmetered":
             row.unmetered_calls += 1
             return
         self._add_usage(span)
-        row.content_pruned = False
         if span.agent in pending.side_agents:
             return
         self._note_call(span)

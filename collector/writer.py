@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 
 from collector.batch import Batcher
 from collector.database import Database
-from collector.errors import first_line
+from collector.errors import StoreError, first_line
 from collector.journal import Batch, Journal
 from collector.seen import Seen
 from loop_guard.records import Record
@@ -32,7 +32,7 @@ class Writer:
         self.position, self._seq = self._stored_progress()
         self.journal = Journal(database.path.with_name("journal"), self.position)
         self.subscribers: list[Subscriber] = []
-        self.unreadable = 0
+        self.lost = 0
         self.error = ""
         """Why the latest attempt failed, if it did."""
         self._failures = 0
@@ -63,6 +63,8 @@ class Writer:
     def paused(self) -> Iterator[DuckDBPyConnection]:
         """A transaction for changing rows, between two batches."""
         with self._writing, self._database.cursor() as db:
+            if self._closing:
+                raise StoreError("The store is closed.")
             self._batcher.forget()
             db.begin()
             yield db
@@ -74,7 +76,8 @@ class Writer:
         self._hurry.set()
         self._work.set()
         self._thread.join()
-        self.journal.close()
+        with self._writing:
+            self.journal.close()
         self.journal.release(self.position)
 
     def _run(self) -> None:
@@ -103,10 +106,6 @@ class Writer:
             except _BAD_VALUE:
                 self._batcher.forget()
                 self._commit(batch, repair=True)
-        self._seq += len(batch.records)
-        self.unreadable += batch.unreadable
-        if batch.unreadable:
-            log.error("The store left out %d records that it could not read.", batch.unreadable)
         self._publish(batch.records)
         with self._attempted:
             self.position, self.error = batch.end, ""
@@ -115,12 +114,17 @@ class Writer:
 
     def _commit(self, batch: Batch, *, repair: bool) -> None:
         with self._database.cursor() as db:
+            self._database.mind_the_disk(db)
             db.begin()
-            self._batcher.add(db, batch.records, self._seq + 1, repair=repair)
+            left_out = self._batcher.add(db, batch.records, self._seq + 1, repair=repair)
             seq = self._seq + len(batch.records)
             db.execute(f"UPDATE progress SET journal_position = {batch.end}, seq = {seq}")
             db.commit()
         self._database.keep_private()
+        self._seq = seq
+        if lost := batch.unreadable + left_out:
+            self.lost += lost
+            log.error("The store left out %d records that were unreadable or too large.", lost)
 
     def _publish(self, records: list[Record]) -> None:
         for subscriber in self.subscribers if records else ():

@@ -115,6 +115,16 @@ class PriceOverride(TieredRates, frozen=True, kw_only=True):
     service_tiers: dict[str, TieredRates] = field(default_factory=dict)
 
 
+class Retention(Struct, frozen=True, kw_only=True):
+    """`[retention]`: what the store lets go of. Days count from a run's last activity."""
+
+    content_days: Annotated[float, Meta(gt=0)] | None = None
+    max_content_mb: Positive | None = None
+    span_days: Annotated[float, Meta(gt=0)] | None = None
+    max_spans: Positive | None = None
+    run_days: Annotated[float, Meta(gt=0)] | None = None
+
+
 class Config(Struct, frozen=True, kw_only=True):
     upstreams: dict[str, Upstream] = field(default_factory=dict)
     """The built-in ones too."""
@@ -124,6 +134,7 @@ class Config(Struct, frozen=True, kw_only=True):
     projects: dict[str, Policy] = field(default_factory=dict)
     """By `project_name`."""
     total: Total = Total()
+    retention: Retention = Retention()
 
     def policy(self, project: str) -> Policy:
         return self.projects.get(project, self.defaults)

@@ -2,7 +2,7 @@
 
 import typer
 
-from proxy.cli import policy, prices
+from proxy.cli import policy, prices, serve, store
 
 app = typer.Typer(
     help="Trace, price and guard AI agent loops through one proxy URL.",
@@ -11,9 +11,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(serve.serve)
 app.command()(policy.init)
 app.add_typer(policy.app, name="policy")
 app.command()(prices.prices)
+app.command()(store.compact)
 
 
 def main() -> None:

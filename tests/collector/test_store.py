@@ -11,16 +11,10 @@ from msgspec.structs import replace
 from collector.store import Store, StoreError, StoreLockedError
 from loop_guard import records as r
 from loop_guard.calls import Message
-from tests.support.stored import T0, content, query, runs, span
+from tests.support.stored import T0, content, query, runs, span, texts
 
 QUARTER_US = 15 * 60 * 1_000_000
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path) as opened:
-        yield opened
 
 
 def test_a_run_comes_back_as_it_was_written(store):
@@ -129,6 +123,12 @@ def test_a_record_of_the_wrong_shape_is_counted_and_the_rest_are_kept(store):
     store.write([span(), span(step=2, input_tokens="many"), span(step=3)])
     assert [record.step for record in store.load_run("a")] == [1, 3]
     assert store.health().records_lost == 1
+
+
+def test_a_message_past_the_limit_is_counted_and_its_span_is_kept(store, monkeypatch):
+    monkeypatch.setattr("collector.batch.MAX_CONTENT_BYTES", 100)
+    store.write([content("x" * 100), content("small"), span()])
+    assert (store.load_run("a"), texts(store), store.health().records_lost) == ([span()], ["small"], 1)
 
 
 def test_subscribers_get_each_record_once_although_one_of_them_fails(store):

@@ -34,3 +34,7 @@ def runs(store):
     by_id = {row.trace_id: row for row in rows}
     assert len(by_id) == len(rows)
     return by_id
+
+
+def texts(store):
+    return sorted(json.decode(body)["text"] for (body,) in query(store, "SELECT body FROM contents"))
