@@ -1,0 +1,1 @@
+"""The pages. A route gathers views and names a template; `frame` holds what every page shares."""

@@ -1,0 +1,47 @@
+// What htmx does not do for a live page: ask only for news, keep open steps in view, and jump to a step.
+
+const isPoll = (event) => event.detail.ctx?.sourceElement?.id === "page";
+
+function reveal(step) {
+  for (let part = step; part; part = part.parentElement.closest("details")) part.open = true;
+}
+
+function goTo(step) {
+  reveal(step);
+  step.scrollIntoView();
+  step.querySelector("summary").focus({ preventScroll: true });
+}
+
+document.addEventListener("htmx:config:request", (event) => {
+  if (!isPoll(event)) return;
+  // A redraw would take away text that is being selected, and a hidden tab needs none.
+  if (document.hidden || !getSelection().isCollapsed) return event.preventDefault();
+  event.detail.ctx.request.headers["x-page-version"] = event.detail.ctx.sourceElement.dataset.version;
+});
+
+document.addEventListener("htmx:finally:request", (event) => {
+  if (!isPoll(event)) return;
+  document.body.classList.toggle("is-offline", !(event.detail.ctx.response?.status < 400));
+});
+
+// A step that is being read can become part of a cycle, and a new cycle starts folded.
+let reading = [];
+document.addEventListener("htmx:before:swap", (event) => {
+  if (!isPoll(event)) return;
+  reading = [...document.querySelectorAll(".step[open]:not(.cycle:not([open]) *)")].map((step) => step.id);
+});
+document.addEventListener("htmx:after:settle", () => {
+  for (const id of reading.splice(0)) reveal(document.getElementById(id));
+});
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-step]");
+  const step = link && document.getElementById(`step-${link.dataset.step}`);
+  if (!step || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.replaceState(history.state, "", link.getAttribute("href"));
+  goTo(step);
+});
+
+const linked = document.querySelector(".step[data-focus]");
+if (linked) goTo(linked);
