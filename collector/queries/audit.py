@@ -32,8 +32,8 @@ def audit_log(store: Store, period: Period, offset: int = 0, limit: int = 100) -
         total = db.value(f"SELECT count(*) FROM audits WHERE {period.where()}")
         entries = db.views(
             AuditEntry,
-            f"""SELECT at_us AS "at", action, via, project, trace_id, detail FROM audits WHERE {period.where()}
-            ORDER BY seq DESC LIMIT {limit:d} OFFSET {offset:d}""",
+            f"""SELECT at_us AS "at", action, via, project, trace_id, detail FROM audits
+            WHERE {period.where()} ORDER BY seq DESC LIMIT {limit:d} OFFSET {offset:d}""",
         )
     return AuditLog(
         entries=entries, total=total, next_offset=offset + limit if offset + limit < total else None

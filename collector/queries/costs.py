@@ -42,7 +42,8 @@ def run_costs(store: Store, trace_id: str) -> Costs:
 _PARTS = """SELECT cost_nusd / 1e9 AS total_usd, input_nusd / 1e9 AS uncached_input_usd,
         cache_read_nusd / 1e9 AS cache_read_usd, cache_write_nusd / 1e9 AS cache_write_usd,
         output_nusd / 1e9 AS output_usd,
-        (coalesce(cost_nusd, 0) - input_nusd - cache_read_nusd - cache_write_nusd - output_nusd) / 1e9 AS other_usd,
+        (coalesce(cost_nusd, 0) - input_nusd - cache_read_nusd - cache_write_nusd - output_nusd) / 1e9
+            AS other_usd,
         saved_tokens, saved_nusd / 1e9 AS saved_usd
     FROM runs WHERE trace_id = $trace_id"""
 
@@ -54,7 +55,8 @@ _RESENT = f"""WITH calls AS (
         FROM model_spans WHERE {OF_RUN} AND step > 0
     ), carried AS (
         SELECT step, count(*) OVER later AS times_sent, sum(token_nusd) OVER later AS token_nusd FROM calls
-        WINDOW later AS (PARTITION BY agent, stretch ORDER BY step ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)
+        WINDOW later AS (PARTITION BY agent, stretch ORDER BY step
+            ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)
     )
     SELECT step, name AS tool, arguments_excerpt, result_tokens AS tokens, times_sent,
         result_tokens * token_nusd / 1e9 AS cost_usd

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from difflib import unified_diff
 from itertools import islice
-from os.path import commonprefix
 from typing import Literal
 
 Change = Literal["same", "removed", "added", "gap"]
@@ -27,7 +26,8 @@ def difference(before: str | None, after: str | None) -> list[DiffLine] | None:
     if before == after:
         return []
     old, new = before.split("\n"), after.split("\n")
-    start = max(0, len(commonprefix([old, new])) - _CONTEXT)
+    differing = (place for place, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    start = max(0, next(differing, min(len(old), len(new))) - _CONTEXT)
     end = start + _MOST_LINES
     lines = [
         DiffLine(change=_CHANGES[line[0]], text=line[1:_LINE_CHARS])

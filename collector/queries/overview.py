@@ -120,8 +120,8 @@ def _spend(db: Reading, calls: str, split: Split, start_us: int, zone: tzinfo) -
     start_us -= (start_us + (int(offset.total_seconds()) * 1_000_000 if offset else 0)) % min(size_us, DAY_US)
     count = (end_us - start_us) // size_us + 1
     rows = db.rows(
-        f"""SELECT {"model" if split == "model" else "project"}, (at_us - {start_us}) // {size_us}, sum(cost_nusd)
-        FROM {calls} AND cost_nusd > 0 GROUP BY 1, 2"""
+        f"""SELECT {"model" if split == "model" else "project"}, (at_us - {start_us}) // {size_us},
+            sum(cost_nusd) FROM {calls} AND cost_nusd > 0 GROUP BY 1, 2"""
     )
     totals: Counter[str] = Counter()
     for name, _, nusd in rows:

@@ -136,11 +136,13 @@ _STRIP = f"""WITH calls AS (
     ), columns AS (
         SELECT place, min(nullif(step, 0)) AS first_step, max(step) AS last_step, sum(cost_nusd) AS cost_nusd,
             avg(input_tokens - cache_read_tokens - cache_write_tokens) FILTER (step > 0) AS uncached,
-            avg(cache_read_tokens) FILTER (step > 0) AS reads, avg(cache_write_tokens) FILTER (step > 0) AS writes
+            avg(cache_read_tokens) FILTER (step > 0) AS reads,
+            avg(cache_write_tokens) FILTER (step > 0) AS writes
         FROM calls GROUP BY place
     ), tools AS (
         SELECT (step - 1) // $size AS place, mode(name ORDER BY seq, call_index) AS tool,
-            count_if(NOT pending) AS results, count_if(repeats_step > 0) AS repeated, count_if(failed) AS failed
+            count_if(NOT pending) AS results, count_if(repeats_step > 0) AS repeated,
+            count_if(failed) AS failed
         FROM {TOOL_USES} WHERE step > 0 GROUP BY place
     )
     SELECT first_step, last_step, coalesce(tool, '') AS tool, coalesce(results, 0) AS results,

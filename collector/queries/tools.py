@@ -14,7 +14,7 @@ MOST_TOOLS = 200
 
 @dataclass(kw_only=True)
 class ToolReport:
-    """`cost_usd` estimates what it cost to send this tool's results to the model, again on each later step."""
+    """`cost_usd` estimates the cost of sending this tool's results to the model on each later step."""
 
     name: str
     calls: int
@@ -47,8 +47,9 @@ def tool_reports(store: Store, period: Period, sort: ToolSort = "cost_usd") -> T
 # run's results together are never charged more than all of its input.
 _TOOLS = """WITH by_run AS (
         SELECT trace_id, name, count(*) AS calls, count_if(failed) AS failures,
-            count_if(validation IN ('invalid', 'unknown_tool')) AS invalid, count_if(repeats_step > 0) AS repeats,
-            count_if(sent_chars < result_chars) AS cut, sum(result_chars) AS chars, max(result_chars) AS max_chars,
+            count_if(validation IN ('invalid', 'unknown_tool')) AS invalid,
+            count_if(repeats_step > 0) AS repeats, count_if(sent_chars < result_chars) AS cut,
+            sum(result_chars) AS chars, max(result_chars) AS max_chars,
             sum(duration_ms) AS ms, max(duration_ms) AS max_ms, sum(result_tokens::DOUBLE) AS tokens,
             sum(result_tokens::DOUBLE * step) AS token_steps
         FROM tool_spans WHERE {where} GROUP BY trace_id, name
@@ -58,7 +59,8 @@ _TOOLS = """WITH by_run AS (
                 / greatest(input_tokens, sum(sent_tokens) OVER (PARTITION BY trace_id), 1) AS results_nusd
         FROM by_run JOIN runs USING (trace_id)
     )
-    SELECT name, sum(calls) AS calls, sum(failures) AS failures, sum(invalid) AS invalid, sum(repeats) AS repeats,
-        sum(cut) AS cut, sum(chars) / sum(calls) AS mean_chars, max(max_chars) AS max_chars,
-        sum(ms) / sum(calls) AS mean_ms, max(max_ms) AS max_ms, sum(results_nusd) / 1e9 AS cost_usd
+    SELECT name, sum(calls) AS calls, sum(failures) AS failures, sum(invalid) AS invalid,
+        sum(repeats) AS repeats, sum(cut) AS cut, sum(chars) / sum(calls) AS mean_chars,
+        max(max_chars) AS max_chars, sum(ms) / sum(calls) AS mean_ms, max(max_ms) AS max_ms,
+        sum(results_nusd) / 1e9 AS cost_usd
     FROM priced GROUP BY name"""
