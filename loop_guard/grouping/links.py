@@ -1,0 +1,89 @@
+"""Links: hashes that a step leaves behind and that the next request of the same agent gives again."""
+
+import re
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from loop_guard.calls import Message, Reply, Request
+from loop_guard.history import SYSTEM, History, spoken
+from loop_guard.runs import Resume, Tip
+
+_COUNTED_ID = re.compile(r".*[^0-9A-Za-z]\d{1,6}|\D*\d{0,4}", re.DOTALL)
+"""Local servers number their calls (`call_0`, `functions.search:1`), and every run has the same ones."""
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def hash63(data: bytes | str) -> int:
+    return xxh3_64_intdigest(data.encode(errors="replace") if isinstance(data, str) else data) >> 1
+
+
+def is_unique(call_id: str) -> bool:
+    return len(call_id) >= 20 or (len(call_id) >= 9 and not _COUNTED_ID.fullmatch(call_id)) or _mixed(call_id)
+
+
+def _mixed(call_id: str) -> bool:
+    """Mistral's ids are nine random letters and digits."""
+    return len(call_id) == 9 and call_id.isalnum() and not (call_id.islower() or call_id.isupper())
+
+
+def id_link(project: str, an_id: str) -> int:
+    return hash63(f"{project}\0id\0{an_id}")
+
+
+def task_link(project: str, text: str) -> int:
+    """A tool call's argument, which may come back as a sub-agent's first message."""
+    return hash63(f"{project}\0task\0{text.strip()}")
+
+
+def retry_link(project: str, request: Request, credential: int) -> int:
+    return hash63(f"{project}\0retry\0{credential}\0{request.model}\0{hash63(request.body)}")
+
+
+def setting(history: History, system_key: bytes) -> int:
+    first = history.keys[0] if history.keys else b"?"
+    return hash63(system_key + first if first[0] == SYSTEM else system_key)
+
+
+def reply_hash(reply: Message) -> int:
+    """Without ids and spacing: clients invent the one and change the other."""
+    calls = "".join(f"\0{call.name}\0{call.arguments.replace(' ', '')}" for call in reply.calls)
+    return hash63(reply.text.strip() + calls)
+
+
+def history_links(project: str, asked: list[bytes], reply: int) -> tuple[int, int, int]:
+    """For a request's messages: alone, with the reply, and only the last of them with the reply."""
+    said, name, answer = spoken(asked), project.encode(), reply.to_bytes(8)
+    prefix = hash63(name + b"\0" + b"".join(said))
+    return prefix, hash63(prefix.to_bytes(8) + answer), hash63(b"\0".join([name, answer, *said[-1:]]))
+
+
+def left_by(
+    project: str, history: History, reply: Reply, setting: int, aside: int, media: bool
+) -> tuple[tuple[int, ...], bytes]:
+    """`ModelSpan.links` and `ModelSpan.resume_state`."""
+    request, text, whole = history.request, reply.message.text.strip(), reply_hash(reply.message)
+    call_ids = [call.id for call in reply.message.calls if is_unique(call.id)]
+    by_history: tuple[int, ...] = ()
+    if request.kind != "embed" and not request.continues and not request.conversation:
+        by_history = history_links(project, history.keys[: history.asked_until()], whole)
+        by_history = by_history[:1] if call_ids else by_history
+    ids = [*call_ids, *reply.refs, reply.id, request.conversation]
+    by_id = [id_link(project, an_id) for an_id in dict.fromkeys(ids) if an_id]
+    resume = Resume(len(by_history), setting, whole, hash63(text), len(text), aside, media)
+    return (*by_history, *by_id), _encode(resume)
+
+
+def echoes(echo: Message, tip: Tip) -> bool:
+    """Whether a client made this message out of the tip's reply, though it is not the same."""
+    resume, calls, text = tip.resume, tip.span.calls, echo.text.strip()
+    if calls and not echo.calls:  # flattened to text
+        return all((call.call_id or call.name) in text for call in calls)
+    if [call.name for call in calls] != [call.name for call in echo.calls]:
+        return False
+    if calls:
+        return all(mine.call_id in ("", theirs.id) for mine, theirs in zip(calls, echo.calls, strict=True))
+    size = resume.reply_chars
+    if size >= 16 and resume.reply_text in (hash63(text[:size]), hash63(text[-size:])):
+        return True  # with something put after or before it
+    return len(text) >= 16 and tip.reply is not None and text in tip.reply.text  # with its thinking removed

@@ -1,0 +1,117 @@
+"""Recognises the messages of a history by their bytes, so that only new ones are decoded."""
+
+from collections import defaultdict
+
+import msgspec
+from xxhash import xxh3_128_digest
+
+from loop_guard.calls import Message, Request, Role
+
+_ROLE_BYTES: dict[Role, bytes] = {
+    "user": b"u",
+    "tool": b"t",
+    "summary": b"c",
+    "assistant": b"a",
+    "system": b"s",
+    "reasoning": b"r",
+    "other": b"o",
+}
+ASSISTANT, SYSTEM, SUMMARY = b"asc"
+_SPOKEN = b"utca"
+_HEARD = b"ut"
+_encode = msgspec.json.Encoder().encode
+
+
+def stored_form(message: Message) -> tuple[bytes, bytes]:
+    """Content key and body. The key's first byte is the role, so a history's shape needs no decoding."""
+    body = _encode(message)
+    return _ROLE_BYTES[message.role] + xxh3_128_digest(body)[1:], body
+
+
+def spoken(keys: list[bytes]) -> list[bytes]:
+    """The conversation itself. Clients add, swap and drop the rest as they go."""
+    return [key for key in keys if key[0] in _SPOKEN]
+
+
+class Recogniser:
+    """Remembers the content key of each entry seen lately. Two generations bound it with no upkeep."""
+
+    def __init__(self, generation_size: int = 100_000) -> None:
+        self._size = generation_size
+        self._young: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
+        self._old: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
+
+    def read(self, request: Request) -> "History":
+        api = request.reader.name
+        if len(self._young[api]) > self._size:
+            self._old[api] = self._young.pop(api)
+        young = self._young[api]
+        digests = list(map(xxh3_128_digest, request.items))
+        keys = list(map(young.get, digests))
+        history = History(request, digests, keys)  # type: ignore[arg-type]  # the gaps are filled below
+        index = -1
+        for _ in range(keys.count(None)):
+            index = keys.index(None, index + 1)
+            digest = digests[index]
+            keys[index] = young[digest] = self._old[api].get(digest) or history.stored(index)[0]
+        return history
+
+
+class History:
+    """One request's entries: a content key for each, and the message itself on demand."""
+
+    __slots__ = ("_messages", "_stored", "digests", "keys", "request")
+
+    def __init__(self, request: Request, digests: list[bytes], keys: list[bytes]) -> None:
+        self.request = request
+        self.digests = digests
+        self.keys = keys
+        self._messages: dict[int, Message] = {}
+        self._stored: dict[int, tuple[bytes, bytes]] = {}
+
+    def message(self, index: int) -> Message:
+        message = self._messages.get(index)
+        if message is None:
+            message = self._messages[index] = self.request.reader.read_message(self.request.items[index])
+        return message
+
+    def stored(self, index: int) -> tuple[bytes, bytes]:
+        form = self._stored.get(index)
+        if form is None:
+            form = self._stored[index] = stored_form(self.message(index))
+        return form
+
+    def asked_until(self) -> int:
+        """The length of the history without a reply that the client has begun for the model."""
+        end = len(self.keys)
+        while end and self.keys[end - 1][0] not in _HEARD and self.keys[end - 1][0] != SUMMARY:
+            end -= 1
+        return end
+
+    def reply_before(self, end: int) -> range:
+        """The last run of entries before `end` that echo a reply. Empty when there is none."""
+        keys = self.keys
+        while end and keys[end - 1][0] != ASSISTANT and keys[end - 1][0] != SUMMARY:
+            end -= 1
+        start = end
+        while start and keys[start - 1][0] not in _HEARD:
+            start -= 1
+        while start < end and keys[start][0] not in _SPOKEN:
+            start += 1
+        return range(start, end)
+
+    def joined(self, entries: range) -> Message:
+        """Some APIs spread one reply over several entries."""
+        if len(entries) == 1:
+            return self.message(entries[0])
+        parts = [self.message(i) for i in entries if self.keys[i][0] == ASSISTANT]
+        calls = tuple(call for part in parts for call in part.calls)
+        return Message("assistant", "".join(part.text for part in parts), calls)
+
+
+def person_text(message: Message) -> str:
+    """What a user message says, without the reminders that a client slips into it."""
+    if message.role not in ("user", "tool"):
+        return ""
+    first, *rest = message.text.split("<system-reminder>")
+    return (first + "".join(part.partition("</system-reminder>")[2] for part in rest)).strip()

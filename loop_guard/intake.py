@@ -1,0 +1,219 @@
+"""Places a call: finds or opens its run and agent, and works out what is new in it."""
+
+from functools import lru_cache
+
+from loop_guard import edits, estimate
+from loop_guard.arrival import Arrival, Incoming
+from loop_guard.calls import Message, Reader
+from loop_guard.config.file import near_project
+from loop_guard.config.schema import Config, Policy
+from loop_guard.grouping import links
+from loop_guard.grouping.agents import Casting
+from loop_guard.grouping.live import LiveRuns
+from loop_guard.grouping.search import Archive, Caller, Missing, Place, Search
+from loop_guard.history import History, Recogniser, person_text, stored_form
+from loop_guard.records import AgentStarted, Content, Event, GroupedBy, Record, RunOpened
+from loop_guard.results import read_tail
+from loop_guard.run_ids import is_named, new_span_id, new_trace_id, read_traceparent, tightened
+from loop_guard.runs import Run, Tip
+from loop_guard.toolsets import Toolsets
+
+MAX_STORED_KEYS = 20_000
+MAX_DROPPED = 2
+"""A history that lost more messages than this since the last step is estimated afresh."""
+
+
+class Intake:
+    def __init__(self, live: LiveRuns) -> None:
+        self._live = live
+        self._recogniser = Recogniser()
+        self._toolsets = Toolsets()
+
+    def place(
+        self, incoming: Incoming, config: Config, now_us: int, archive: Archive | None
+    ) -> Arrival | Missing:
+        caller, request = incoming.caller, incoming.request
+        history = self._recogniser.read(request)
+        system_key, system_body = _system(request.reader, bytes(request.system))
+        setting = links.setting(history, system_key)
+        search = Search(self._live, caller, history, setting, now_us)
+        place = search.place(archive)
+        if isinstance(place, Missing):
+            return place
+
+        facts: list[Record] = []
+        policy = tightened(config.policy(caller.project), caller.run_id)
+        run = place.run or self._open(caller, search.named_id, history, config, now_us, facts)
+        self._live.touch(run, now_us)
+        tip, partial = place.tip, bool(request.continues or request.conversation)
+        toolset = self._toolsets.read(request) or (tip.agent.toolset if tip and partial else None)
+        casting = Casting(run, caller, history, setting, toolset.key if toolset else b"", now_us)
+        part = casting.errand() if incoming.kind in ("embed", "unmetered") else casting.part(place)
+        if isinstance(part.agent, AgentStarted):
+            self._live.apply(run, part.agent, policy)
+            facts.append(part.agent)
+        agent = run.agents[part.agent.agent] if isinstance(part.agent, AgentStarted) else part.agent
+        keys = _whole_history(history, place) if partial else history.keys
+        arrival = Arrival(
+            agent=agent,
+            at_us=now_us,
+            model=request.model,
+            run=run,
+            policy=policy,
+            incoming=incoming,
+            request=request,
+            history=history,
+            span_id=new_span_id(),
+            tip=tip,
+            echo=place.echo,
+            keys=keys,
+            keep=_common_length(agent.keys, keys),
+            system_key=system_key,
+            toolset=toolset,
+            setting=setting,
+            credential=search.credential,
+            compacted=part.compacted,
+            facts=facts,
+        )
+        self._live.forget_retry(agent)
+        read_tail(arrival)
+        self._note_results(arrival)
+        _note_content(arrival, system_body)
+        _estimate_input(arrival)
+        return arrival
+
+    def _open(
+        self,
+        caller: Caller,
+        named_id: str,
+        history: History,
+        config: Config,
+        now_us: int,
+        facts: list[Record],
+    ) -> Run:
+        grouped_by: GroupedBy = "id" if caller.run_id else "session" if caller.session else "history"
+        trace_id, (outer, parent_span) = named_id, read_traceparent(caller.traceparent) or ("", "")
+        if outer and not trace_id and outer not in self._live.by_id and not is_named(outer):
+            trace_id, outer, grouped_by = outer, "", "traceparent"
+        end = history.asked_until()
+        titles = (person_text(history.message(entry)) for entry in range(end - 1, -1, -1))
+        opened = RunOpened(
+            trace_id or new_trace_id(),
+            caller.project,
+            now_us,
+            title=" ".join(next(filter(None, titles), "")[:2000].split()),
+            grouped_by=grouped_by,
+            client=caller.client,
+            parent_span_id=parent_span,
+            linked_trace_id=outer,
+            session=caller.run_id or caller.session,
+        )
+        facts.append(opened)
+        if caller.project not in config.projects and (meant := near_project(config, caller.project)):
+            message = (
+                f'Project "{caller.project}" has no entry, so [defaults] applies. Did you mean "{meant}"?'
+            )
+            facts.append(Event(opened.trace_id, caller.project, now_us, "note", "project", message=message))
+        return self._live.open(opened)
+
+    def _note_results(self, arrival: Arrival) -> None:
+        run, policy = arrival.run, arrival.policy
+        spans = [result.span for result in arrival.results if result.span]
+        cuts = edits.decide_cuts(arrival) if policy.mode == "enforce" else []
+        for span in spans:
+            span.siblings = len(spans)
+        for record in list[Record]([*spans, *cuts]):
+            run.apply(record, policy)
+            arrival.facts.append(record)
+        if policy.mode == "observe":
+            _note_uncut(arrival, policy)
+        if run.edits:
+            edits.repeat_edits(arrival)
+
+
+@lru_cache(maxsize=64)
+def _system(reader: Reader, system: bytes) -> tuple[bytes, bytes]:
+    text = reader.read_system(system) if system else ""
+    return stored_form(Message("system", text)) if text else (b"", b"")
+
+
+def _whole_history(history: History, place: Place) -> list[bytes]:
+    tip = place.tip
+    if tip is None or place.echo:
+        return history.keys
+    return [*tip.agent.keys[: tip.length], tip.span.reply_key, *history.keys]
+
+
+def _common_length(old: list[bytes], new: list[bytes]) -> int:
+    if new[: len(old)] == old:
+        return len(old)
+    return next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))
+
+
+def _note_uncut(arrival: Arrival, policy: Policy) -> None:
+    run = arrival.run
+    for result in arrival.results:
+        limit = policy.result_limit(result.tool)
+        if result.span and limit is not None and len(result.text) > limit:
+            message = f"A result of `{result.tool}` ({len(result.text):,} characters) would have been cut."
+            where = arrival.agent.number, run.steps, message, result.tool
+            arrival.facts.append(
+                Event(run.trace_id, run.project, arrival.at_us, "note", "max_tool_result_chars", *where)
+            )
+
+
+def note_content(arrival: Arrival, key: bytes, body: bytes) -> None:
+    run = arrival.run
+    if key and key not in run.stored:
+        run.stored.add(key)
+        arrival.facts.append(Content(run.trace_id, run.project, arrival.at_us, key, body))
+
+
+def _note_content(arrival: Arrival, system_body: bytes) -> None:
+    history, stored = arrival.history, arrival.run.stored
+    if len(stored) > MAX_STORED_KEYS:
+        stored.clear()
+    first_new = max(0, arrival.keep - (len(arrival.keys) - len(history.keys)))
+    for entry in range(first_new, len(history.keys)):
+        if history.keys[entry] not in stored:
+            note_content(arrival, *history.stored(entry))
+    note_content(arrival, arrival.system_key, system_body)
+    if arrival.toolset:
+        note_content(arrival, arrival.toolset.key, arrival.toolset.body)
+
+
+def _estimate_input(arrival: Arrival) -> None:
+    """The provider's last count plus what is new, which is far closer than a guess at the whole."""
+    request, tip, toolset = arrival.request, arrival.tip, arrival.toolset
+    if arrival.incoming.kind in ("unread", "unmetered"):
+        return
+    entries = _new_entries(arrival, tip) if tip and tip.span.input_tokens and not arrival.compacted else None
+    messages = [*map(arrival.sent_message, range(len(request.items)) if entries is None else entries)]
+    arrival.media = bool(tip and tip.resume.media) or any(message.media for message in messages)
+    if tip is None or entries is None:
+        arrival.input_tokens = estimate.request_tokens(request, messages)
+        return
+    if arrival.system_key and arrival.system_key != tip.span.system_key:
+        messages.append(Message("system", request.reader.read_system(request.system)))
+    if toolset and toolset.key != tip.span.tools_key:
+        messages.append(toolset.message)
+    new_tokens = sum([estimate.message_tokens(message, request.model) for message in messages])
+    arrival.input_tokens = tip.span.input_tokens + tip.span.output_tokens + new_tokens
+
+
+def _new_entries(arrival: Arrival, tip: Tip) -> list[int] | None:
+    """Those that the tip's usage does not cover. None when that usage says little of this request."""
+    keys, echo = arrival.history.keys, arrival.echo
+    entries = list(range(echo.stop, len(keys)))
+    if not echo:
+        return entries
+    if keys[echo.start] != tip.span.reply_key and arrival.history.joined(echo).text != (
+        tip.reply and tip.reply.text
+    ):
+        entries += echo  # the client added to the reply
+    if arrival.agent is tip.agent and arrival.keep == tip.length == echo.start:
+        return entries
+    known = set(tip.agent.keys[: tip.length])
+    if len(known.difference(keys)) > MAX_DROPPED:
+        return None
+    return entries + [entry for entry in range(echo.start) if keys[entry] not in known]

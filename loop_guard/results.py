@@ -1,0 +1,147 @@
+"""Reads the end of a request: which tool calls got their results, and whether a person spoke."""
+
+from loop_guard import text_actions
+from loop_guard.arrival import Arrival, Result
+from loop_guard.calls import OWN_TEXT, Message, ToolCall, ToolResult
+from loop_guard.estimate import text_tokens
+from loop_guard.grouping import links
+from loop_guard.history import person_text
+from loop_guard.progress import mark
+from loop_guard.records import AskedCall, ToolSpan
+from loop_guard.run_ids import new_span_id
+from loop_guard.runs import Tip
+
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+
+
+def read_tail(arrival: Arrival) -> None:
+    """Sets `results`, `new_turn` and `aside`. A result gets its span once, however often it is sent."""
+    history, tip = arrival.history, arrival.tip
+    start = arrival.echo.stop if tip else 0
+    tail = [(entry, history.message(entry)) for entry in range(start, len(history.keys))]
+    if tip is None:
+        arrival.results = _unpaired(tail)
+        arrival.new_turn = not arrival.compacted and arrival.agent.kind != "side"
+        return
+    reply = tip.reply or history.joined(arrival.echo)
+    said = [(entry, message) for entry, message in tail if message.role == "user" and not message.results]
+    if any(message.results for _, message in tail):
+        arrival.results = _pair(arrival, tip, reply, tail)
+    elif said and history.keys[said[0][0]] in tip.result_keys:
+        return
+    elif said and (actions := _actions_run(arrival, tip, reply, said[0][1])):
+        arrival.results = _pair_in_text(arrival, tip, actions, *said[0])
+        return
+    _note_speech(arrival, tip, [message for _, message in tail])
+
+
+def _unpaired(messages: list[tuple[int, Message]]) -> list[Result]:
+    """Results in a history that began elsewhere: they can be cut, but we never saw them asked for."""
+    names = {call.id: call.name for _, message in messages for call in message.calls}
+    return [
+        Result(entry, index, result.text, result.name or names.get(result.call_id, ""), result.call_id)
+        for entry, message in messages
+        for index, result in enumerate(message.results)
+    ]
+
+
+def _pair(arrival: Arrival, tip: Tip, reply: Message, tail: list[tuple[int, Message]]) -> list[Result]:
+    waiting, paired = dict(tip.open), []
+    # A screenshot often comes in a message of its own, after the result that it belongs to.
+    media = "".join(item.digest for _, message in tail for item in message.media)
+    for entry, message in tail:
+        if arrival.history.keys[entry] in tip.result_keys:
+            continue
+        for index, given in enumerate(message.results):
+            asked = _asked_for(given, waiting)
+            name = asked.name if asked else given.name
+            result = Result(entry, index, given.text, name, given.call_id, given.is_error)
+            if asked:
+                del waiting[asked.span_id]
+                position = tip.span.calls.index(asked)
+                result.call = reply.calls[position] if position < len(reply.calls) else None
+                result.span = _span(arrival, tip, asked, position, result, media)
+            paired.append(result)
+    return paired
+
+
+def _asked_for(result: ToolResult, waiting: dict[str, AskedCall]) -> AskedCall | None:
+    for call in waiting.values():
+        if call.call_id == result.call_id and (call.call_id or call.name == result.name):
+            return call
+    # Gemini's calls have no ids, and some clients give them new ones: the name and the order decide.
+    return next((call for call in waiting.values() if result.name in ("", call.name)), None)
+
+
+def _actions_run(
+    arrival: Arrival, tip: Tip, reply: Message, said: Message
+) -> list[tuple[AskedCall, ToolCall]]:
+    """The calls that this user message answers, when the agent sends its results as plain text."""
+    if tip.span.calls:
+        flattened = bool(arrival.echo) and not arrival.history.joined(arrival.echo).calls
+        calls = reply.calls or text_actions.find_actions(reply.text)
+        unknown = [ToolCall(asked.name, "") for asked in tip.span.calls[len(calls) :]]
+        pairs = zip(tip.span.calls, [*calls, *unknown], strict=False)
+        return [(asked, call) for asked, call in pairs if flattened and asked.span_id in tip.open]
+    actions = () if tip.result_keys else text_actions.find_actions(reply.text)
+    gap_s = (arrival.at_us - tip.ended_us) / 1e6
+    offers_tools = bool(arrival.toolset and arrival.toolset.specs)
+    if actions and text_actions.confirms(reply.text, said.text, gap_s, tip.agent.acts_in_text, offers_tools):
+        return [(AskedCall(new_span_id(), action.name), action) for action in actions]
+    return []
+
+
+def _pair_in_text(
+    arrival: Arrival, tip: Tip, actions: list[tuple[AskedCall, ToolCall]], entry: int, said: Message
+) -> list[Result]:
+    results, media = [], "".join(item.digest for item in said.media)
+    for position, (asked, call) in enumerate(actions):
+        result = Result(entry, OWN_TEXT, said.text, asked.name, call=call)
+        span = result.span = _span(arrival, tip, asked, position, result, media)
+        span.in_text = not tip.span.calls
+        if position:  # one message answers them all, and its size counts once
+            span.result_chars = span.sent_chars = span.result_tokens = 0
+        results.append(result)
+    return results
+
+
+def _span(
+    arrival: Arrival, tip: Tip, asked: AskedCall, position: int, result: Result, media: str
+) -> ToolSpan:
+    # Arguments that a restart made us forget must not look like a repeat.
+    arguments = result.call.arguments if result.call else asked.span_id
+    hashes, failed = mark(asked.name, arguments, result.text, result.flagged, media)
+    return ToolSpan(
+        arrival.run.trace_id,
+        arrival.run.project,
+        tip.ended_us,
+        span_id=asked.span_id,
+        agent=tip.agent.number,
+        step=tip.span.step,
+        name=asked.name,
+        call_id=asked.call_id,
+        duration_ms=max(0, arrival.at_us - tip.ended_us) / 1000,
+        validation=asked.validation,
+        failed=failed,
+        result_chars=len(result.text),
+        sent_chars=len(result.text),
+        result_tokens=text_tokens(result.text),
+        arguments_excerpt=result.call.arguments if result.call else "",
+        call_key=tip.span.reply_key,
+        call_index=position,
+        result_key=arrival.history.keys[result.entry],
+        result_index=result.index,
+        mark=hashes,
+    )
+
+
+def _note_speech(arrival: Arrival, tip: Tip, tail: list[Message]) -> None:
+    arrival.aside = tip.resume.aside
+    text = "".join(map(person_text, tail))
+    if not tip.span.calls and not tip.agent.acts_in_text:
+        arrival.new_turn = bool(text) or any(m.media and m.role == "user" for m in tail)
+    elif text and not any(message.media for message in tail):
+        # In the middle of work, words that come again and again are the client's, not a person's.
+        arrival.aside = links.hash63(text.translate(_NO_DIGITS))
+        arrival.new_turn = arrival.aside != tip.resume.aside
+    arrival.new_turn &= not arrival.compacted

@@ -1,0 +1,89 @@
+"""The tools that a request offers, read once per distinct list, and the check of a call against them."""
+
+from typing import Any
+
+import jsonschema_rs
+import msgspec
+from xxhash import xxh3_128_digest
+
+from loop_guard.calls import Message, Request, ToolCall, ToolSpec
+from loop_guard.history import stored_form
+from loop_guard.records import Validation
+
+NOT_JSON: Any = object()
+
+
+def parse_arguments(call: ToolCall) -> Any:
+    try:
+        return msgspec.json.decode(call.arguments or "{}")
+    except (msgspec.DecodeError, RecursionError):
+        return NOT_JSON
+
+
+def strings_in(arguments: Any) -> list[str]:
+    """The arguments that are text."""
+    values = arguments.values() if isinstance(arguments, dict) else (arguments,)
+    return [value for value in values if isinstance(value, str)]
+
+
+def _no_fetching(uri: str) -> Any:
+    raise LookupError(uri)
+
+
+class Toolset:
+    def __init__(self, specs: list[ToolSpec]) -> None:
+        self.specs = {spec.name: spec for spec in specs}
+        self.message = Message("other", msgspec.json.encode(specs).decode())
+        self.key, self.body = stored_form(self.message)
+        self._validators: dict[str, jsonschema_rs.Validator | None] = {}
+
+    def validate(self, name: str, arguments: Any) -> tuple[Validation, str]:
+        """The result, and what is wrong with invalid arguments."""
+        if name not in self.specs:
+            return ("unknown_tool" if self.specs else "unchecked"), ""
+        if name not in self._validators:
+            self._validators[name] = self._compile(self.specs[name].schema)
+        validator = self._validators[name]
+        if validator is None:
+            return "unchecked", ""
+        if arguments is NOT_JSON:
+            return "invalid", "the arguments are not JSON"
+        try:
+            validator.validate(arguments)
+        except jsonschema_rs.ValidationError as error:
+            place = ".".join(map(str, error.instance_path))
+            return "invalid", f"{place}: {error.message}" if place else error.message
+        except ValueError:  # nested too deeply to check
+            return "unchecked", ""
+        return "valid", ""
+
+    @staticmethod
+    def _compile(schema: dict[str, Any] | None) -> jsonschema_rs.Validator | None:
+        if schema is None:
+            return None
+        try:
+            # The schema comes from the client: it may not make us fetch, or backtrack without end.
+            return jsonschema_rs.validator_for(
+                schema,
+                retriever=_no_fetching,
+                validate_formats=False,
+                pattern_options=jsonschema_rs.RegexOptions(),
+            )
+        except (ValueError, jsonschema_rs.ReferencingError):
+            return None
+
+
+class Toolsets:
+    def __init__(self, size: int = 256) -> None:
+        self._size = size
+        self._known: dict[bytes, Toolset] = {}
+
+    def read(self, request: Request) -> Toolset | None:
+        if not len(request.tools):
+            return None
+        digest = xxh3_128_digest(request.tools)
+        toolset = self._known.pop(digest, None) or Toolset(request.reader.read_tools(request.tools))
+        self._known[digest] = toolset
+        if len(self._known) > self._size:
+            del self._known[next(iter(self._known))]
+        return toolset
