@@ -1,0 +1,78 @@
+"""`loop-guard serve`"""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from proxy.cli.options import ConfigOption, DataDirOption, config_path, data_path, fail
+
+if TYPE_CHECKING:
+    from proxy.server import Server, Settings
+
+
+def serve(
+    config: ConfigOption = None,
+    data_dir: DataDirOption = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port for agents.")] = 4100,
+    dashboard_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port for pages and the API.")
+    ] = 4101,
+) -> None:
+    """Run the proxy and the dashboard."""
+    from collector.store import StoreError
+    from loop_guard.config.file import ConfigError
+    from proxy import logs, running
+    from proxy.server import Settings, StartError
+
+    if config and not config_path(config).exists():
+        fail(
+            f"{config_path(config)} does not exist. Write a starter with `loop-guard init --config {config}`."
+        )
+    settings = Settings(
+        config=config_path(config),
+        data_dir=data_path(data_dir),
+        host=host,
+        port=port,
+        dashboard_port=dashboard_port,
+    )
+    logs.set_up()
+    try:
+        running.run(_serve(settings))
+    except (ConfigError, StoreError, StartError) as error:
+        fail(error)
+
+
+async def _serve(settings: "Settings") -> None:
+    from proxy.running import told_to_stop
+    from proxy.server import serving
+
+    stop = told_to_stop()
+    async with serving(settings) as server:
+        typer.echo(_welcome(server, settings))
+        await stop.wait()
+        if count := len(server.pipeline.calls):
+            typer.echo(
+                f"Waiting up to {settings.drain_s:g} s for calls in flight ({count}). Ctrl-C again ends them."
+            )
+
+
+def _welcome(server: "Server", settings: "Settings") -> str:
+    from proxy.addresses import BASE_URL_VARIABLES, base_urls
+
+    urls = base_urls(server.addresses.proxy_url, server.policy_file.config)
+    # A token that came from the environment belongs to a deployment, whose logs others read.
+    token = "$LOOP_GUARD_TOKEN" if os.environ.get("LOOP_GUARD_TOKEN") else server.token
+    absent = "" if settings.config.exists() else " (none yet: the defaults apply)"
+    return "\n".join(
+        [
+            f"Dashboard  {server.addresses.dashboard_url}/?token={token}",
+            f"Policy     {settings.config}{absent}",
+            f"Data       {settings.data_dir}",
+            "",
+            "Point an agent here:",
+            *(f"  export {variable}={urls[name]}" for variable, name in BASE_URL_VARIABLES.items()),
+            "",
+        ]
+    )

@@ -1,0 +1,5 @@
+import time
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000

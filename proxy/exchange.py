@@ -1,0 +1,143 @@
+"""One request on its way upstream, and its reply on the way back."""
+
+from collections.abc import Mapping
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from loop_guard.config.schema import Upstream
+from proxy import upstreams
+from proxy.call import Call
+from proxy.pipeline import MAX_REQUEST_BYTES
+from proxy.refusals import Answer, refusal
+from proxy.target import Target
+from proxy.wire.base import Wire
+from proxy.wire.encoding import TooLargeError
+
+_ONE_HOP = ("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection")
+_FRAMING = ("te", "trailer", "transfer-encoding", "upgrade", "host", "expect")
+_OURS = ("x-loop-guard-project", "x-loop-guard-run", "x-loop-guard-agent")
+_NOT_FORWARDED = frozenset(_ONE_HOP + _FRAMING + _OURS)
+
+
+def onward(headers: Mapping[str, str]) -> CIMultiDict[str]:
+    return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in _NOT_FORWARDED])
+
+
+def response(answer: Answer) -> web.Response:
+    return web.Response(status=answer.status, body=answer.body, headers=answer.headers)
+
+
+def stream_headers(source: aiohttp.ClientResponse, call: Call) -> CIMultiDict[str]:
+    headers = onward(source.headers)
+    if call.metered:  # with no length, the client cannot take the reply as whole before it is recorded
+        headers.popall("content-length", None)
+    if call.sends_decoded:
+        headers.popall("content-encoding", None)
+    return headers
+
+
+class Exchange:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        request: web.BaseRequest,
+        target: Target,
+        upstream: Upstream,
+        wire: Wire,
+    ) -> None:
+        self._session, self._request, self._target = session, request, target
+        self._upstream, self._wire = upstream, wire
+        self._body: bytes | None = None
+        self.reply: web.StreamResponse | None = None
+        """Set once the client has the status line."""
+        self._last_sent = b"\n\n"
+
+    @property
+    def client_left(self) -> bool:
+        transport = self._request.transport
+        return transport is None or transport.is_closing()
+
+    async def read_body(self) -> bytes:
+        chunks, room, content = [], MAX_REQUEST_BYTES, self._request.content
+        if (self._request.content_length or 0) > room:
+            raise TooLargeError
+        while chunk := await content.readany():
+            chunks.append(chunk)
+            room -= len(chunk)
+            if room < 0:
+                raise TooLargeError
+        self._body = b"".join(chunks)
+        return self._body
+
+    async def send(self, changed: bytes | None = None) -> aiohttp.ClientResponse:
+        """A body that was not read is streamed."""
+        request, base = self._request, self._upstream.url
+        headers = onward(request.headers)
+        if changed is not None:
+            headers.popall("content-encoding", None)
+            headers.popall("content-length", None)
+        body = self._body if changed is None else changed
+        return await self._session.request(
+            request.method,
+            URL(base + self._target.rest, encoded=True),
+            data=request.content if body is None and request.body_exists else body,
+            headers=headers,
+            allow_redirects=False,
+            proxy=upstreams.proxy_for(base),
+        )
+
+    async def begin(self, status: int, headers: Mapping[str, str]) -> web.StreamResponse:
+        reply = self.reply = web.StreamResponse(status=status, headers=headers)
+        await reply.prepare(self._request)
+        return reply
+
+    async def stream(self, source: aiohttp.ClientResponse, call: Call | None = None) -> web.StreamResponse:
+        """Reads no further than the client does, so a slow reader slows the upstream and fills no buffer."""
+        if call:
+            call.open_stream(source.status, source.headers.get("content-encoding", ""))
+            headers = stream_headers(source, call)
+            headers.update(call.headers())
+        reply = await self.begin(source.status, headers if call else onward(source.headers))
+        read, write = source.content.readany, reply.write
+        while chunk := await read():
+            if passed := (call.feed(chunk) if call else chunk):
+                self._last_sent = passed
+                await write(passed)
+        await reply.write_eof(call.close_stream() if call else b"")
+        return reply
+
+    def refuse(
+        self, status: int, code: str, message: str, headers: list[tuple[str, str]]
+    ) -> web.StreamResponse:
+        """An error in the provider's shape or, once the reply has begun, an error event and a broken end."""
+        reply, transport = self.reply, self._request.transport
+        if reply is None:
+            answer = refusal(self._wire, status, code, message)
+            answer.headers += headers
+            return response(answer)
+        plain_events = reply.content_type == "text/event-stream" and "content-encoding" not in reply.headers
+        if transport and plain_events and "transfer-encoding" in reply.headers:
+            gap = b"" if self._last_sent.endswith((b"\n\n", b"\r\n\r\n")) else b"\n\n"
+            event = gap + self._wire.error_event(status, code, message)
+            transport.write(b"%x\r\n%s\r\n" % (len(event), event))  # aiohttp would wait for a slow reader
+        return self._hang_up(reply)
+
+    def fail(self, message: str, headers: list[tuple[str, str]]) -> web.StreamResponse:
+        """A stream that the upstream broke off breaks off here in the same way."""
+        return (
+            self.refuse(502, "bad_gateway", message, headers)
+            if self.reply is None
+            else self._hang_up(self.reply)
+        )
+
+    def failure(self, error: Exception) -> str:
+        upstream = f'"{self._target.upstream}" ({URL(self._upstream.url).origin()})'
+        return f"loop-guard: the call to upstream {upstream} failed: {upstreams.cause(error)}."
+
+    def _hang_up(self, reply: web.StreamResponse) -> web.StreamResponse:
+        if transport := self._request.transport:
+            transport.close()
+        return reply

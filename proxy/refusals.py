@@ -1,0 +1,36 @@
+"""The replies that we write ourselves, in the provider's own error shape."""
+
+from msgspec import Struct
+
+from loop_guard.guards.verdict import Verdict
+from proxy.wire.base import Wire
+
+RETRY_AFTER_S = 5
+
+
+class Answer(Struct):
+    """A whole reply."""
+
+    status: int
+    body: bytes
+    headers: list[tuple[str, str]]
+
+
+def refusal(wire: Wire, status: int, code: str, message: str) -> Answer:
+    headers = [("content-type", "application/json"), ("x-should-retry", "true" if status >= 500 else "false")]
+    if status == 503:
+        headers.append(("retry-after", str(RETRY_AFTER_S)))
+    return Answer(status, wire.error_body(status, code, _calm(message)), headers)
+
+
+def stop_message(verdict: Verdict, trace_id: str) -> str:
+    remedy = verdict.remedy.replace("resume RUN", f"resume {trace_id[:12]}")
+    return _calm(
+        f"loop-guard stopped run {trace_id[:12]} ({verdict.rule}). {verdict.message} "
+        f"Your API key is fine. To go on: {remedy}"
+    )
+
+
+def _calm(message: str) -> str:
+    # smolagents sleeps for minutes on an error that holds these digits, even inside an amount.
+    return message.replace("429", "42\u20609")

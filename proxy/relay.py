@@ -1,0 +1,141 @@
+"""The reverse proxy: routes a request, takes it through the pipeline and moves its bytes."""
+
+import asyncio
+
+import aiohttp
+from aiohttp import web
+
+from proxy import upstreams, wire
+from proxy.call import Call, CutOff
+from proxy.exchange import Exchange, onward, response
+from proxy.pipeline import MAX_REQUEST_BYTES, Pipeline, read_call
+from proxy.refusals import Answer, refusal
+from proxy.target import BadTargetError, read_caller, read_target
+from proxy.wire.base import UnreadableError
+from proxy.wire.clients import identify
+from proxy.wire.encoding import TooLargeError
+from proxy.withholding import Withholding
+
+_BROKEN = (aiohttp.ClientError, ConnectionError, TimeoutError, UnreadableError, TooLargeError)
+
+
+class Relay:
+    def __init__(self, pipeline: Pipeline, session: aiohttp.ClientSession) -> None:
+        self._pipeline = pipeline
+        self._session = session
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            return await self._route(request)
+        except BadTargetError as error:
+            status, code, message = 400, "bad_request", str(error)
+        except TooLargeError:
+            status, code = 413, "request_too_large"
+            message = f"The request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB."
+        shape = wire.endpoint(request.method, request.path, "").wire
+        return response(refusal(shape, status, code, f"loop-guard: {message}"))
+
+    async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
+        target, headers, pipeline = read_target(request.raw_path), request.headers, self._pipeline
+        known = pipeline.engine.config.upstreams
+        upstream = known.get(target.upstream)
+        endpoint = wire.endpoint(request.method, target.path, upstream.provider if upstream else "")
+        if upstream is None:
+            message = (
+                f'loop-guard has no upstream "{target.upstream[:80]}". The base URL is '
+                f"[/p/PROJECT][/r/RUN]/UPSTREAM, where UPSTREAM is one of: {', '.join(sorted(known))}."
+            )
+            return response(refusal(endpoint.wire, 404, "unknown_upstream", message))
+        if "upgrade" in headers and headers["upgrade"].lower() == "websocket":
+            # 426 is what makes Codex fall back to HTTP at once.
+            return response(refusal(endpoint.wire, 426, "no_websocket", "loop-guard relays HTTP only."))
+        if "expect" in headers:
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0
+        exchange = Exchange(self._session, request, target, upstream, endpoint.wire)
+        if endpoint.use in ("free", "retrieve"):
+            return await _pass_through(exchange, pipeline.retrieved(target.path))
+
+        client = identify(headers)
+        body = await exchange.read_body() if endpoint.use == "model" else b""
+        incoming = read_call(endpoint, target, upstream, read_caller(target, headers, client), headers, body)
+        if held := pipeline.approvals.resent(incoming):
+            return await Withholding(
+                exchange, pipeline.approvals, endpoint.wire, client.stop_status
+            ).wait_for(held)
+        call = await pipeline.admit(incoming, endpoint, client.stop_status)
+        if isinstance(call, Answer):
+            return response(call)
+        try:
+            return await self._forward(exchange, call)
+        except (asyncio.CancelledError, CutOff) as error:
+            if call.cut_by is None:
+                raise
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
+                task.uncancel()
+            return exchange.refuse(call.stop_status, call.cut_by.rule, call.cut_off(), call.headers())
+        except _BROKEN as error:
+            message = exchange.failure(error)
+            if not exchange.client_left:
+                call.end("error", message, sent=not upstreams.never_sent(error))
+            return exchange.fail(message, call.headers())
+        finally:
+            pipeline.close(call)
+
+    async def _forward(self, exchange: Exchange, call: Call) -> web.StreamResponse:
+        approvals = self._pipeline.approvals
+        withholding = Withholding(exchange, approvals, call.wire, call.stop_status) if call.withheld else None
+        while True:
+            async with await exchange.send(call.changed_body()) as source:
+                if _comes_whole(source, call):
+                    body = await _read_whole(source, call)
+                    coding = source.headers.get("content-encoding", "")
+                    if source.status >= 400 and call.take_back_change(source.status, body, coding):
+                        continue
+                    answer = _whole(source, body, call)
+                elif withholding:
+                    answer = await withholding.collect(source, call)
+                else:
+                    return await exchange.stream(source, call)
+            if withholding and answer.status < 300:
+                return await withholding.check(call, answer)
+            return response(answer)
+
+
+async def _pass_through(exchange: Exchange, background: Call | None) -> web.StreamResponse:
+    """For what is never billed, although it may bring the result of a background call."""
+    try:
+        async with await exchange.send() as source:
+            if background and source.status == 200 and source.content_type == "application/json":
+                return response(_whole(source, await _read_whole(source, background), background))
+            return await exchange.stream(source)
+    except CutOff:
+        assert background is not None
+        return exchange.refuse(background.stop_status, "max_response_bytes", background.cut_off(), [])
+    except _BROKEN as error:
+        return exchange.fail(exchange.failure(error), [])
+
+
+def _comes_whole(source: aiohttp.ClientResponse, call: Call) -> bool:
+    if not call.metered or source.status >= 300:
+        return call.metered
+    if call.arrival.request.stream or "event-stream" in source.headers.get("content-type", ""):
+        return False
+    return "content-length" in source.headers or source.content.is_eof()
+
+
+async def _read_whole(source: aiohttp.ClientResponse, call: Call) -> bytes:
+    call.status = source.status
+    chunks, size, content = [], 0, source.content
+    while chunk := await content.readany():
+        chunks.append(chunk)
+        size += len(chunk)
+        call.check_size(size)
+    return b"".join(chunks)
+
+
+def _whole(source: aiohttp.ClientResponse, body: bytes, call: Call) -> Answer:
+    call.take_whole(source.status, body, source.headers.get("content-encoding", ""))
+    headers = onward(source.headers)
+    headers.update(call.headers())
+    return Answer(source.status, body, list(headers.items()))

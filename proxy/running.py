@@ -1,0 +1,42 @@
+"""Runs the server as a process: its event loop, its signals and its limits."""
+
+import asyncio
+import gc
+import signal
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    # A step makes a few thousand short-lived objects, and the default of 700 would scan for each.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import resource
+
+    import uvloop
+
+    with suppress(ValueError, OSError):  # each stream takes two sockets
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    return uvloop.run(main)
+
+
+def told_to_stop() -> asyncio.Event:
+    """Set by SIGTERM or Ctrl-C. A second signal ends the process at once; the journal makes that safe."""
+    loop, told = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_signal(*_: object) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(told.set)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    return told

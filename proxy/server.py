@@ -1,0 +1,193 @@
+"""Puts the parts together, and takes them apart in the right order."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Thread
+
+import uvicorn
+from aiohttp import web
+from fastapi import FastAPI
+
+from collector.store import Store
+from dashboard.app import create_app
+from loop_guard.budgets.ledger import LONGEST_US, Ledger
+from loop_guard.config.file import PolicyFile
+from loop_guard.engine import Engine
+from loop_guard.prices import PRICE_FILE, PriceBook
+from proxy import logs, upstreams
+from proxy.addresses import Addresses, make_token, read_token
+from proxy.clock import now_us
+from proxy.control import LiveControl
+from proxy.pipeline import BACKGROUND_US, Pipeline
+from proxy.relay import Relay
+
+log = logging.getLogger("loop_guard")
+
+POLICY_CHECK_S = 0.5
+UPKEEP_S = 10.0
+BACKLOG = 2048
+
+
+class StartError(Exception):
+    """One line that says why the server cannot start."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    config: Path
+    data_dir: Path
+    host: str = "127.0.0.1"
+    port: int = 4100
+    dashboard_port: int = 4101
+    """Zero, for either port, takes any that is free."""
+    drain_s: float = 20.0
+    """How long calls in flight may take to finish at shutdown."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    addresses: Addresses
+    token: str
+    store: Store
+    policy_file: PolicyFile
+    pipeline: Pipeline
+    control: LiveControl
+
+
+@asynccontextmanager
+async def serving(settings: Settings) -> AsyncIterator[Server]:
+    """Raises `ConfigError`, `StoreError` or `StartError`."""
+    async with AsyncExitStack() as stack:
+        policy_file = PolicyFile(settings.config)
+        policy_file.load()
+        store = stack.enter_context(Store(settings.data_dir))
+        proxy_socket = stack.enter_context(_listening(settings.host, settings.port, "--port"))
+        dashboard_socket = stack.enter_context(
+            _listening(settings.host, settings.dashboard_port, "--dashboard-port")
+        )
+        addresses = Addresses(_url(proxy_socket), _url(dashboard_socket), os.getpid())
+        store.subscribe(logs.log_events)
+
+        pipeline = Pipeline(_engine(policy_file, store), store)
+        control = LiveControl(pipeline, store, policy_file, addresses.proxy_url)
+        token = _token(settings.data_dir)
+        app = create_app(store, policy_file, control, token)
+        await stack.enter_async_context(_dashboard(app, dashboard_socket))
+        await stack.enter_async_context(_relay(pipeline, proxy_socket, settings.drain_s))
+        for chore in (_watch_policy(policy_file, control), _keep_up(pipeline)):
+            stack.callback(asyncio.create_task(chore).cancel)
+        stack.enter_context(addresses.published(settings.data_dir))
+        yield Server(
+            addresses=addresses,
+            token=token,
+            store=store,
+            policy_file=policy_file,
+            pipeline=pipeline,
+            control=control,
+        )
+
+
+def _engine(policy_file: PolicyFile, store: Store) -> Engine:
+    config = policy_file.config
+    ledger = Ledger(store.spend_since(now_us() - LONGEST_US))
+    engine = Engine(config, PriceBook(config.prices, store.data_dir / PRICE_FILE), store, ledger)
+    for event in store.load_wide_events():
+        engine.note_halt(event)
+    return engine
+
+
+def _token(data_dir: Path) -> str:
+    try:
+        return read_token(data_dir) or make_token(data_dir)
+    except OSError as error:
+        raise StartError(f"The dashboard's token cannot be kept in {data_dir}: {error.strerror}.") from None
+
+
+@contextmanager
+def _listening(host: str, port: int, option: str) -> Iterator[socket.socket]:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such host"
+        raise StartError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another with --host or {option}."
+        ) from None
+    with listener:
+        yield listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@asynccontextmanager
+async def _relay(pipeline: Pipeline, listener: socket.socket, drain_s: float) -> AsyncIterator[None]:
+    async with upstreams.open_session() as session:
+        server = web.Server(
+            Relay(pipeline, session).handle,
+            handler_cancellation=True,
+            access_log=None,
+            logger=logs.relay_logger(),
+            auto_decompress=False,
+            max_line_size=1 << 16,
+            max_field_size=1 << 16,
+            read_bufsize=1 << 18,
+        )
+        # aiohttp waits this long twice: for handlers to end, then for them to notice that they should.
+        runner = web.ServerRunner(server, shutdown_timeout=drain_s / 2)
+        await runner.setup()
+        await web.SockSite(runner, listener, backlog=BACKLOG).start()
+        try:
+            yield
+        finally:
+            pipeline.approvals.close()
+            await runner.cleanup()
+            await asyncio.sleep(0)
+            for call in list(pipeline.calls):
+                call.end("aborted", "loop-guard shut down before the call had ended.")
+
+
+@asynccontextmanager
+async def _dashboard(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
+    """In a thread of its own, so that a page never holds up a stream."""
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
+    )
+    server = uvicorn.Server(config)
+    thread = Thread(target=server.run, args=([listener.dup()],), name="dashboard", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await asyncio.to_thread(thread.join)
+
+
+async def _watch_policy(policy_file: PolicyFile, control: LiveControl) -> None:
+    while True:
+        await asyncio.sleep(POLICY_CHECK_S)
+        if policy_file.refresh():
+            control.take_up_policy("file")
+            if policy_file.error:
+                log.error("The last good policy stays in force. %s", policy_file.error)
+
+
+async def _keep_up(pipeline: Pipeline) -> None:
+    engine, told = pipeline.engine, None
+    while True:
+        problem = (await asyncio.to_thread(engine.prices.warm)).problem
+        if problem and problem != told:
+            log.warning("%s", told := problem)
+        await asyncio.sleep(UPKEEP_S)
+        engine.live.drop_idle(now_us())
+        engine.budgets.ledger.forget_old(now_us())
+        pipeline.give_up_background(now_us() - BACKGROUND_US)
