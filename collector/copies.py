@@ -14,12 +14,18 @@ from collector.errors import StoreError, first_line
 
 
 @contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """A place in a private folder beside `target`, so that a file appears there whole or not at all."""
+    with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
+        yield Path(folder) / FILE_NAME
+
+
+@contextmanager
 def copy_of(db: DuckDBPyConnection, target: Path) -> Iterator[Path]:
-    """A finished copy in a private folder beside `target`, for the caller to rename."""
+    """A finished, staged copy, for the caller to rename."""
     name = f"copy_{uuid4().hex}"
     try:
-        with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
-            copy = Path(folder) / FILE_NAME
+        with staged(target) as copy:
             attach(db, copy, name)
             try:
                 db.execute(f"BEGIN; COPY FROM DATABASE store TO {name}; COMMIT; CHECKPOINT {name}")
@@ -36,8 +42,6 @@ def copy_of(db: DuckDBPyConnection, target: Path) -> Iterator[Path]:
 def compact(data_dir: Path) -> tuple[int, int]:
     """Rewrites a store that is not being served. Returns its bytes before and after."""
     path = data_dir / FILE_NAME
-    if not path.exists():
-        raise StoreError(f"There is no store in {data_dir}.")
     with ExitStack() as stack:
         stack.callback(lock_folder(data_dir).release)
         before = size_on_disk(data_dir)

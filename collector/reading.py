@@ -61,7 +61,8 @@ def _pruned_total(run: RunRow, kept: list[Record]) -> ModelSpan:
 
 def find_runs(db: DuckDBPyConnection, links: Sequence[int]) -> list[str]:
     query = f"""
-        SELECT trace_id FROM model_spans WHERE list_has_any(links, ?::BIGINT[])
+        SELECT trace_id FROM (SELECT trace_id, seq, unnest(links) AS link FROM model_spans)
+        WHERE link IN (SELECT unnest(?::BIGINT[]))
         GROUP BY trace_id ORDER BY max(seq) DESC LIMIT {MAX_LINKED_RUNS}
     """
     return [trace_id for (trace_id,) in db.execute(query, [list(links)]).fetchall()]

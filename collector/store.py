@@ -158,8 +158,8 @@ class Store:
             self._writer.journal.release(self._writer.position, current_too=True)
         return bool(runs)
 
-    def prune(self, limits: Retention, now_us: int) -> int:
-        """Applies `limits`, letting the writer in between batches. Returns how many runs it changed."""
+    def prune(self, limits: Retention, now_us: int) -> set[str]:
+        """Applies `limits`, letting the writer in between batches. Returns the runs that it changed."""
         changed: set[str] = set()
         while limits != Retention() and not self._closed.is_set():
             self.flush(LOOKUP_WAIT_SECONDS)
@@ -168,7 +168,7 @@ class Store:
             if not runs:
                 break
             changed.update(run.trace_id for run in runs)
-        return len(changed)
+        return changed
 
     def backup(self, target: Path) -> None:
         """Writes a snapshot to a new DuckDB file. As `store.duckdb` in an empty folder, it is a store."""

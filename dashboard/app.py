@@ -14,6 +14,7 @@ from dashboard.api import control as control_api
 from dashboard.api import policies as policies_api
 from dashboard.api import reports as reports_api
 from dashboard.api import runs as runs_api
+from dashboard.api import store as store_api
 from dashboard.control import Control
 from dashboard.pages import actions, frame, policies, reports, run
 from dashboard.services import Services
@@ -24,6 +25,7 @@ ROUTERS = (
     control_api.router,
     reports_api.router,
     policies_api.router,
+    store_api.router,
     reports.router,
     run.router,
     policies.router,

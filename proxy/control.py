@@ -77,6 +77,18 @@ class LiveControl:
         self._record(run, event, via, granted.strip())
 
     @on_the_proxys_loop
+    async def delete(self, trace_id: str, project: str, via: Via) -> None:
+        """A live run stays in memory, so that deleting it lifts no limit and no stop."""
+        await asyncio.to_thread(self._store.delete_run, trace_id)
+        self._content_removed({trace_id})
+        self._write([Audit(trace_id, project, now_us(), "delete", via)])
+
+    async def prune(self) -> None:
+        self._content_removed(
+            await asyncio.to_thread(self._store.prune, self._engine.config.retention, now_us())
+        )
+
+    @on_the_proxys_loop
     async def halts(self) -> Sequence[Halt]:
         return [Halt(project=e.project, since_us=e.at_us, via=e.subject) for e in self._engine.halts.values()]
 
@@ -112,6 +124,11 @@ class LiveControl:
         if trace_id and run is None:
             raise Refused(f"No agent can go on with run {trace_id}: the proxy did not record it.")
         return run
+
+    def _content_removed(self, trace_ids: set[str]) -> None:
+        live = self._engine.live.by_id
+        for trace_id in trace_ids & live.keys():
+            live[trace_id].stored.clear()
 
     def _event(self, run: Run | None, project: str, kind: EventKind, message: str, via: Via) -> Event:
         if run is None:

@@ -14,7 +14,7 @@ import uvicorn
 from aiohttp import web
 from fastapi import FastAPI
 
-from collector.store import Store
+from collector.store import Store, StoreError
 from dashboard.app import create_app
 from loop_guard.budgets.ledger import LONGEST_US, Ledger
 from loop_guard.config.file import PolicyFile
@@ -31,6 +31,7 @@ log = logging.getLogger("loop_guard")
 
 POLICY_CHECK_S = 0.5
 UPKEEP_S = 10.0
+PRUNE_S = 600.0
 BACKLOG = 2048
 
 
@@ -80,7 +81,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         app = create_app(store, policy_file, control, token)
         await stack.enter_async_context(_dashboard(app, dashboard_socket))
         await stack.enter_async_context(_relay(pipeline, proxy_socket, settings.drain_s))
-        for chore in (_watch_policy(policy_file, control), _keep_up(pipeline)):
+        for chore in (_watch_policy(policy_file, control), _keep_up(pipeline), _prune(control)):
             stack.callback(asyncio.create_task(chore).cancel)
         stack.enter_context(addresses.published(settings.data_dir))
         yield Server(
@@ -179,6 +180,15 @@ async def _watch_policy(policy_file: PolicyFile, control: LiveControl) -> None:
             control.take_up_policy("file")
             if policy_file.error:
                 log.error("The last good policy stays in force. %s", policy_file.error)
+
+
+async def _prune(control: LiveControl) -> None:
+    while True:
+        try:
+            await control.prune()
+        except StoreError as error:
+            log.error("Pruning failed, and will be tried again. %s", error)
+        await asyncio.sleep(PRUNE_S)
 
 
 async def _keep_up(pipeline: Pipeline) -> None:

@@ -3,6 +3,7 @@
 import typer
 
 from proxy.cli import policy, prices, serve, store
+from proxy.cli.open import open_dashboard
 
 app = typer.Typer(
     help="Trace, price and guard AI agent loops through one proxy URL.",
@@ -12,9 +13,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(serve.serve)
+app.command("open")(open_dashboard)
 app.command()(policy.init)
 app.add_typer(policy.app, name="policy")
 app.command()(prices.prices)
+app.command()(store.delete)
+app.command()(store.backup)
 app.command()(store.compact)
 
 

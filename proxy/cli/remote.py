@@ -30,11 +30,15 @@ class Remote:
             reply = self.http.request(method, path, **arguments)
         except httpx.TransportError as error:
             fail(f"The server at {self.addresses.dashboard_url} did not answer: {error}")
+        return self.check(reply)
+
+    def check(self, reply: httpx.Response) -> httpx.Response:
         if reply.status_code == 401:
             fail(
                 "The server did not accept the token. Set LOOP_GUARD_TOKEN to the one that it was started with."
             )
         if reply.is_error:
+            reply.read()
             is_json = "json" in reply.headers.get("content-type", "")
             fail(reply.json().get("detail") if is_json else f"The server answered {reply.status_code}.")
         return reply

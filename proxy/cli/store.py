@@ -1,8 +1,41 @@
-"""Care of the store while no server has it open."""
+"""Care of the store: through its server when one runs, and otherwise directly."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from proxy.cli.options import DataDirOption, data_path, fail
+
+if TYPE_CHECKING:
+    from proxy.cli.remote import Remote
+
+
+def delete(
+    run: Annotated[str, typer.Argument(help="A trace id, its start, or `last`.")],
+    data_dir: DataDirOption = None,
+) -> None:
+    """Delete a run and the content that only it used. What it spent still counts."""
+    from urllib.parse import quote
+
+    from proxy.cli.remote import find_server
+
+    if not run:
+        fail("Give a trace id, its start, or `last`.")
+    folder = _existing_store(data_dir)
+    if server := find_server(folder):
+        trace_id = server.request("DELETE", f"/api/runs/{quote(run, safe='')}").json()["trace_id"]
+    else:
+        trace_id = _delete_directly(folder, run)
+    typer.echo(f"Deleted run {trace_id}. `loop-guard compact` also clears its bytes from the file.")
+
+
+def backup(file: Annotated[Path, typer.Argument(help="A new file.")], data_dir: DataDirOption = None) -> None:
+    """Copy the store to a file, also while it is being served."""
+    if file.exists():
+        fail(f"{file} already exists. Give the name of a new file.")
+    snapshot(_existing_store(data_dir), file)
+    typer.echo(f"Wrote {file}. To restore it, name it store.duckdb in an empty data folder.")
 
 
 def compact(data_dir: DataDirOption = None) -> None:
@@ -11,7 +44,62 @@ def compact(data_dir: DataDirOption = None) -> None:
     from collector.errors import StoreError
 
     try:
-        before, after = copies.compact(data_path(data_dir))
+        before, after = copies.compact(_existing_store(data_dir))
     except StoreError as error:
         fail(error)
     typer.echo(f"The store took {before / 1e6:,.1f} MB and now takes {after / 1e6:,.1f} MB.")
+
+
+def snapshot(data_dir: Path, target: Path) -> None:
+    """Writes a DuckDB file that any process can open."""
+    from proxy.cli.remote import find_server, open_store
+
+    if server := find_server(data_dir):
+        _download(server, target)
+    else:
+        with open_store(data_dir) as store:
+            store.backup(target)
+
+
+def _existing_store(given: Path | None) -> Path:
+    """Opening a store would make one, and a mistyped folder would pass for an empty store."""
+    from collector.database import FILE_NAME
+
+    folder = data_path(given)
+    return folder if (folder / FILE_NAME).exists() else fail(f"There is no store in {folder}.")
+
+
+def _delete_directly(data_dir: Path, given: str) -> str:
+    from collector.queries.reading import NotFound
+    from collector.queries.run import run_head
+    from collector.queries.runs import find_run
+    from loop_guard.records import Audit
+    from proxy.cli.remote import open_store
+    from proxy.clock import now_us
+
+    with open_store(data_dir) as store:
+        try:
+            run = run_head(store, find_run(store, given))
+        except NotFound as error:
+            fail(error)
+        store.delete_run(run.trace_id)
+        store.write([Audit(run.trace_id, run.project, now_us(), "delete", "cli")])
+    return run.trace_id
+
+
+def _download(server: "Remote", target: Path) -> None:
+    import httpx
+
+    from collector.copies import staged
+
+    try:
+        with staged(target) as part, server.http.stream("POST", "/api/backup", timeout=None) as reply:
+            server.check(reply)
+            part.touch(0o600)
+            with part.open("wb") as file:
+                file.writelines(reply.iter_bytes())
+            part.replace(target)
+    except httpx.TransportError as error:
+        fail(f"The server at {server.addresses.dashboard_url} did not send the backup: {error}")
+    except OSError as error:
+        fail(f"Cannot write {target}: {error.strerror}")

@@ -35,13 +35,13 @@ def levels(store):
 
 
 def test_nothing_goes_unless_a_limit_is_passed(store):
-    assert store.prune(Retention(), T0) == 0
+    assert store.prune(Retention(), T0) == set()
     roomy = Retention(content_days=21, max_content_mb=1, span_days=1e300, max_spans=15, run_days=21)
-    assert store.prune(roomy, T0) == 0
+    assert store.prune(roomy, T0) == set()
 
 
 def test_old_content_goes_with_the_excerpts_and_what_is_shared_stays(store):
-    assert store.prune(Retention(content_days=5), T0) == 2
+    assert store.prune(Retention(content_days=5), T0) == {"old", "older"}
     assert texts(store) == ["new", "shared"]
     assert "private" not in repr([store.load_run("old"), runs(store)["old"]])
     assert "private" in repr(store.load_run("new"))
@@ -62,7 +62,7 @@ def test_a_run_with_pruned_spans_can_go_on_where_it_was(store):
     assert "old" in store.find_runs([3])
 
     store.write([span("old", 4, T0)])
-    assert store.prune(Retention(span_days=5), T0) == 0
+    assert store.prune(Retention(span_days=5), T0) == set()
     store.prune(Retention(span_days=5), T0 + 6 * DAY_US)
     spans = [record for record in store.load_run("old") if isinstance(record, r.ModelSpan)]
     assert [(s.step, s.cost_nusd) for s in spans] == [(4, 10), (0, 30)]
