@@ -2,7 +2,7 @@
 
 import typer
 
-from proxy.cli import policy, prices, serve, store
+from proxy.cli import demo, policy, prices, serve, store
 from proxy.cli.open import open_dashboard
 
 app = typer.Typer(
@@ -13,6 +13,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(serve.serve)
+app.command()(demo.demo)
 app.command("open")(open_dashboard)
 app.command()(policy.init)
 app.add_typer(policy.app, name="policy")
