@@ -29,6 +29,8 @@ def new_span_id() -> str:
 
 
 def named_trace_id(project: str, name: str) -> str:
+    """The limits in a name are no part of it, so a part of a run can be given tighter ones."""
+    name = _LIMIT.sub("", name) if "~" in name else name
     digest = hashlib.sha256(f"{project}\0{name}".encode(errors="replace")).hexdigest()
     return _speakable(digest[:12] + _NAMED + digest[18:32])
 

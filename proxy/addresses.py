@@ -26,6 +26,8 @@ class Addresses(msgspec.Struct):
     proxy_url: str
     dashboard_url: str
     pid: int
+    config: str = ""
+    """The policy file."""
 
     @contextmanager
     def published(self, data_dir: Path) -> Iterator[None]:

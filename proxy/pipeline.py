@@ -69,15 +69,17 @@ def read_call(
 
 
 class Pipeline:
-    def __init__(self, engine: Engine, store: Store, wait_s: float = WAIT_S) -> None:
+    def __init__(self, engine: Engine, store: Store) -> None:
         self.engine = engine
         self.approvals = Approvals(engine)
         self.calls: set[Call] = set()
         """Those in flight."""
         self.background: dict[str, Call] = {}
         """Those that go on at the provider, by the id of their reply."""
+        self.lent_upstreams: dict[str, Upstream] = {}
+        """Those that `loop-guard run` brought, which are in no policy file."""
         self._store = store
-        self._wait_s = wait_s
+        self.wait_s = WAIT_S
         self._freed = asyncio.Event()
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -97,7 +99,7 @@ class Pipeline:
                 arrival = self._place_in_memory(incoming)
         call = None
         try:
-            verdict = engine.judge(arrival, arrival.at_us)
+            verdict = self.approvals.bars(arrival) or engine.judge(arrival, arrival.at_us)
             if verdict and verdict.action == "wait":
                 verdict = await self._wait_in_line(arrival, verdict)
             if verdict:
@@ -180,7 +182,7 @@ class Pipeline:
         name = arrival.run.project if verdict.rule in PERIODS else arrival.run.trace_id
         line = self._lines.setdefault(name, asyncio.Lock())
         try:
-            async with asyncio.timeout(self._wait_s), line:
+            async with asyncio.timeout(self.wait_s), line:
                 while (again := self.engine.judge(arrival, now_us())) and again.action == "wait":
                     verdict = again
                     await self._freed.wait()
@@ -192,7 +194,7 @@ class Pipeline:
         if verdict.action == "wait":
             self.engine.expect_retry(arrival)
             message = (
-                f"loop-guard: this call waited {self._wait_s:g} s for calls in flight to leave it room under "
+                f"loop-guard: this call waited {self.wait_s:g} s for calls in flight to leave it room under "
                 f"{verdict.rule}. {verdict.message} Nothing is stopped: send it again."
             )
             answer = refusal(endpoint.wire, 503, "budget_busy", message)

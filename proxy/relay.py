@@ -7,14 +7,16 @@ from aiohttp import web
 
 from proxy import upstreams, wire
 from proxy.call import Call, CutOff
+from proxy.clock import now_us
 from proxy.exchange import Exchange, onward, response
 from proxy.pipeline import MAX_REQUEST_BYTES, Pipeline, read_call
 from proxy.refusals import Answer, refusal
+from proxy.retry_after import retry_after_s
 from proxy.target import BadTargetError, read_caller, read_target
 from proxy.wire.base import UnreadableError
 from proxy.wire.clients import identify
 from proxy.wire.encoding import TooLargeError
-from proxy.withholding import Withholding
+from proxy.withholding import Withholding, bars_fetch
 
 _BROKEN = (aiohttp.ClientError, ConnectionError, TimeoutError, UnreadableError, TooLargeError)
 
@@ -38,7 +40,7 @@ class Relay:
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         target, headers, pipeline = read_target(request.raw_path), request.headers, self._pipeline
         known = pipeline.engine.config.upstreams
-        upstream = known.get(target.upstream)
+        upstream = known.get(target.upstream) or pipeline.lent_upstreams.get(target.upstream)
         endpoint = wire.endpoint(request.method, target.path, upstream.provider if upstream else "")
         if upstream is None:
             message = (
@@ -54,6 +56,8 @@ class Relay:
             request.writer.output_size = 0
         exchange = Exchange(self._session, request, target, upstream, endpoint.wire)
         if endpoint.use in ("free", "retrieve"):
+            if (refused := bars_fetch(request, target, pipeline.approvals, exchange)) is not None:
+                return refused
             return await _pass_through(exchange, pipeline.retrieved(target.path))
 
         client = identify(headers)
@@ -135,6 +139,8 @@ async def _read_whole(source: aiohttp.ClientResponse, call: Call) -> bytes:
 
 
 def _whole(source: aiohttp.ClientResponse, body: bytes, call: Call) -> Answer:
+    if source.status >= 400:
+        call.retry_after_s = retry_after_s(source.headers, now_us())
     call.take_whole(source.status, body, source.headers.get("content-encoding", ""))
     headers = onward(source.headers)
     headers.update(call.headers())

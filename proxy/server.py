@@ -24,6 +24,7 @@ from proxy import logs, upstreams
 from proxy.addresses import Addresses, make_token, read_token
 from proxy.clock import now_us
 from proxy.control import LiveControl
+from proxy.launch import lending
 from proxy.pipeline import BACKGROUND_US, Pipeline
 from proxy.relay import Relay
 
@@ -72,13 +73,14 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         dashboard_socket = stack.enter_context(
             _listening(settings.host, settings.dashboard_port, "--dashboard-port")
         )
-        addresses = Addresses(_url(proxy_socket), _url(dashboard_socket), os.getpid())
+        addresses = Addresses(_url(proxy_socket), _url(dashboard_socket), os.getpid(), str(settings.config))
         store.subscribe(logs.log_events)
 
         pipeline = Pipeline(_engine(policy_file, store), store)
         control = LiveControl(pipeline, store, policy_file, addresses.proxy_url)
         token = _token(settings.data_dir)
-        app = create_app(store, policy_file, control, token)
+        routers = [lending.router(pipeline.lent_upstreams)]
+        app = create_app(store, policy_file, control, token, extra_routers=routers)
         await stack.enter_async_context(_dashboard(app, dashboard_socket))
         await stack.enter_async_context(_relay(pipeline, proxy_socket, settings.drain_s))
         for chore in (_watch_policy(policy_file, control), _keep_up(pipeline), _prune(control)):

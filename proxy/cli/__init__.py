@@ -2,7 +2,7 @@
 
 import typer
 
-from proxy.cli import demo, policy, prices, serve, store
+from proxy.cli import demo, policy, prices, run, runs, serve, store
 from proxy.cli.open import open_dashboard
 
 app = typer.Typer(
@@ -13,6 +13,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(serve.serve)
+app.command(context_settings=run.SETTINGS)(run.run)
+app.command()(runs.runs)
+app.command()(runs.show)
 app.command()(demo.demo)
 app.command("open")(open_dashboard)
 app.command()(policy.init)

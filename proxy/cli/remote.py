@@ -24,18 +24,18 @@ class Remote:
             base_url=addresses.dashboard_url, headers=headers, timeout=TIMEOUT_S, trust_env=False
         )
 
-    def request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
-        """Anything but success ends the command with the server's own words."""
+    def request(self, method: str, path: str, bear: int = 0, **arguments: Any) -> httpx.Response:
+        """Anything but success, or the status to `bear`, ends the command with the server's own words."""
         try:
             reply = self.http.request(method, path, **arguments)
         except httpx.TransportError as error:
             fail(f"The server at {self.addresses.dashboard_url} did not answer: {error}")
-        return self.check(reply)
+        return reply if reply.status_code == bear else self.check(reply)
 
     def check(self, reply: httpx.Response) -> httpx.Response:
         if reply.status_code == 401:
             fail(
-                "The server did not accept the token. Set LOOP_GUARD_TOKEN to the one that it was started with."
+                "The server did not accept the token. Set LOOP_GUARD_TOKEN to the one that it has."
             )
         if reply.is_error:
             reply.read()

@@ -24,6 +24,7 @@ def serve(
     from collector.store import StoreError
     from loop_guard.config.file import ConfigError
     from proxy import logs, running
+    from proxy.launch import LaunchError, standby
     from proxy.server import Settings, StartError
 
     if config and not config_path(config).exists():
@@ -39,8 +40,9 @@ def serve(
     )
     logs.set_up()
     try:
+        standby.make_way(settings.data_dir)
         running.run(_serve(settings))
-    except (ConfigError, StoreError, StartError) as error:
+    except (ConfigError, LaunchError, StoreError, StartError) as error:
         fail(error)
 
 
