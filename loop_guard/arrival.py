@@ -95,6 +95,10 @@ class Arrival(Ask, kw_only=True):
     facts: list[Record] = []
     """Applied to the run, and not yet written."""
 
+    def place_of(self, entry: int) -> int:
+        """Where an entry of the request stands in `keys`."""
+        return entry + len(self.keys) - len(self.history.keys)
+
     def sent_message(self, entry: int) -> Message:
         if entry in self.edited:
             return self.request.reader.read_message(self.edited[entry])

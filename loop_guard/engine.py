@@ -8,7 +8,7 @@ visible outside: the hold before the upstream call, the span before the client's
 from collections.abc import Sequence
 from typing import Protocol
 
-from loop_guard import edits, guards
+from loop_guard import edits, findings, guards
 from loop_guard.arrival import Arrival, Hold, Incoming
 from loop_guard.budgets.keeper import Budgets
 from loop_guard.budgets.ledger import PERIODS, TOTAL, Ledger
@@ -53,6 +53,7 @@ class Engine:
                 arrival.price = self.prices.find(
                     incoming.upstream, request.model, now_us, request.service_tier
                 )
+            findings.arrived(arrival)
         return arrival
 
     def restore(self, records: Sequence[Record], now_us: int) -> None:
@@ -122,6 +123,7 @@ class Engine:
         self.budgets.release(arrival)
         if span.cost_nusd:
             self.budgets.ledger.charge(run.project, span.at_us, span.cost_nusd)
+        findings.ended(arrival, ending, settled)
         self.live.apply(run, span, arrival.policy)
         self.live.touch(run, now_us)
         arrival.facts.append(span)
@@ -156,6 +158,7 @@ class Engine:
     def stop(self, arrival: Arrival, verdict: Verdict, now_us: int) -> None:
         stop = arrival.run.stop
         if stop is None or (stop.rule != verdict.rule and not until_resumed(stop)):
+            findings.rested(arrival)
             self.tell(arrival, "stop", verdict, now_us)
             self.write(arrival)
 
@@ -220,7 +223,7 @@ class Engine:
     def tell_once(self, arrival: Arrival, verdict: Verdict) -> None:
         if (
             verdict.action != "wait"
-            and ("would_stop", verdict.rule, arrival.agent.number) not in arrival.run.told
+            and ("would_stop", verdict.rule, verdict.subject) not in arrival.run.told
         ):
             self.tell(arrival, "would_stop", verdict, arrival.at_us)
 

@@ -16,7 +16,7 @@ _ROLE_BYTES: dict[Role, bytes] = {
     "reasoning": b"r",
     "other": b"o",
 }
-ASSISTANT, SYSTEM, SUMMARY = b"asc"
+USER, ASSISTANT, SYSTEM, SUMMARY = b"uasc"
 _SPOKEN = b"utca"
 _HEARD = b"ut"
 _encode = msgspec.json.Encoder().encode

@@ -144,6 +144,10 @@ class ModelSpan(Fact):
     """Signed 64-bit hashes by which a later call finds this run."""
     resume_state: bytes = b""
     """Opaque to the store: what else the domain needs to go on from this step."""
+    reply_id: str = ""
+    """The provider's id of the reply, if it is one that no other reply can have."""
+    traceparent: str = ""
+    """`TRACE-SPAN`, from the call's header of that name."""
 
 
 class ToolSpan(Fact):
@@ -235,6 +239,8 @@ class Finding(Fact):
     fix: str = ""
     excerpt: str = ""
     cost_nusd: int | None = None
+    times: int = 1
+    """The occurrences that this record stands for. Zero when it only adds to the cost of an earlier one."""
 
 
 class Audit(Fact):
@@ -242,10 +248,43 @@ class Audit(Fact):
 
     action: str = ""
     via: str = ""
-    """`dashboard`, `cli`, `api` or `file`."""
+    """`dashboard`, `cli`, `api` or `file`; `timeout` for an approval that nobody gave."""
     detail: str = ""
 
 
+class ReportedSpan(Fact):
+    """A span that an agent's own instrumentation sent. It counts toward no budget and no guard."""
+
+    span_id: str = ""
+    source_trace_id: str = ""
+    """Its own trace, which is not always the run's."""
+    parent_span_id: str = ""
+    name: str = ""
+    service: str = ""
+    operation: Literal["model", "tool", "agent", "other"] = "other"
+    duration_ms: float = 0.0
+    failed: bool = False
+    attributes: str = "{}"
+    """A JSON object of those that hold no users' text."""
+    text_key: bytes = b""
+    """Of a message whose results are the other attributes, by name. No other run shares it."""
+    counted: bool = False
+    """Its usage is in the run's totals. The store clears this when the call has another account."""
+    model: str = ""
+    reply_id: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    usage_estimated: bool = False
+    cost_nusd: int | None = None
+    input_nusd: int = 0
+    cache_read_nusd: int = 0
+    cache_write_nusd: int = 0
+    output_nusd: int = 0
+
+
 Record = (
-    RunOpened | AgentStarted | CallStarted | ModelSpan | ToolSpan | Content | Edit | Event | Finding | Audit
+    RunOpened | AgentStarted | CallStarted | ModelSpan | ToolSpan | Content | Edit | Event | Finding | Audit | ReportedSpan
 )

@@ -11,7 +11,7 @@ from loop_guard.history import stored_form
 from loop_guard.intake import note_content
 from loop_guard.prices import PriceBook
 from loop_guard.records import AskedCall, ModelSpan, Outcome
-from loop_guard.run_ids import new_span_id
+from loop_guard.run_ids import new_span_id, read_traceparent
 from loop_guard.toolsets import parse_arguments, strings_in
 
 UNSEEN_TOKENS_PER_S = 80
@@ -33,6 +33,7 @@ class Ending(Struct, kw_only=True):
     error: str = ""
     sent: bool = True
     """False when the request certainly never reached the upstream."""
+    retry_after_s: float | None = None
 
 
 class Settled(Struct):
@@ -70,6 +71,10 @@ def settle(arrival: Arrival, ending: Ending, prices: PriceBook) -> Settled:
         system_key=arrival.system_key,
         tools_key=arrival.toolset.key if arrival.toolset else b"",
     )
+    if reply and links.is_unique(reply.id):
+        span.reply_id = reply.id
+    if incoming.caller.traceparent:
+        span.traceparent = "-".join(read_traceparent(incoming.caller.traceparent) or ())
     settled = Settled(span, reply)
     if incoming.kind == "unmetered":
         return settled

@@ -11,7 +11,7 @@ from loop_guard.guards.verdict import Verdict
 from loop_guard.money import to_usd
 from loop_guard.records import Outcome
 from loop_guard.settle import Ending, Settled
-from loop_guard.tool_rules import has_rules
+from loop_guard.tool_rules import enforced
 from proxy.clock import now_us
 from proxy.refusals import stop_message
 from proxy.wire import encoding, limits
@@ -39,8 +39,8 @@ class Call:
         self.pending: Reply | None = None
         """A background job's first reply. The call goes on until a later request fetches the result."""
         self.status = 0
-        checked = arrival.incoming.kind in ("generate", "unread") and has_rules(arrival.policy)
-        self.withheld = checked and arrival.policy.mode == "enforce"
+        self.retry_after_s: float | None = None
+        self.withheld = enforced(arrival.policy) and arrival.incoming.kind not in ("embed", "unmetered")
         """The reply is to be checked against tool rules before the client sees any of it."""
         self.sends_decoded = False
         self._engine = engine
@@ -154,8 +154,9 @@ class Call:
             self._conclude(self._stream.reply())
         return rest if self.sends_decoded else b""
 
-    def reply_id(self) -> str:
-        return self._stream.reply().id if self._stream else ""
+    def reply_so_far(self) -> Reply | None:
+        """For a stream, also what came after the event at which the call was settled."""
+        return self._stream.reply() if self._stream else self.settled.reply if self.settled else None
 
     def interrupt(self, verdict: Verdict) -> None:
         if not self.settled and not self.pending and not self.cut_by and self._task:
@@ -187,6 +188,7 @@ class Call:
             first_token_ms=self._first_token_ms,
             error=error,
             sent=sent,
+            retry_after_s=self.retry_after_s,
         )
         try:
             self.settled = self._engine.end(self.arrival, ending, now_us())

@@ -47,6 +47,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     no_progress_rule: Literal["score", "strict"] = "score"
     max_tool_failures: Positive | None = None
     max_tool_result_chars: Positive | None = None
+    oversized_result_chars: Positive = 100_000
     max_output_tokens: Positive | None = None
     max_response_bytes: Positive = 64 << 20
     allowed_models: tuple[str, ...] | None = None
@@ -54,7 +55,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     allow_unmetered: tuple[str, ...] = ()
     """Paths that pass under a money budget although we cannot price them, by a part of the path
     (`images`, `audio/speech`)."""
-    approval_timeout_seconds: float = 600
+    approval_timeout_seconds: Annotated[float, Meta(le=7 * 86_400)] = 600
     mode: Literal["enforce", "observe"] = "enforce"
     capture: Literal["full", "sampled", "metadata"] = "full"
     tools: tuple[tuple[str, ToolPolicy], ...] = ()

@@ -1,0 +1,78 @@
+"""A tool that changes things is called again, with the same arguments, after a success or a timeout."""
+
+import re
+from functools import lru_cache
+from typing import Literal
+
+from loop_guard.arrival import Arrival, Result
+from loop_guard.findings.notice import Notice, Notices, call_share_nusd
+from loop_guard.grouping.agents import HANDOFF_PREFIX
+from loop_guard.progress.marks import LAYOUT, TROUBLED
+from loop_guard.records import ToolSpan
+from loop_guard.settle import Settled
+
+REMEMBERED = 64
+_ADDS = frozenset(
+    "send create book reserve post publish pay payment charge refund transfer purchase buy place submit "
+    "insert append add invite schedule deposit withdraw".split()
+)
+_SETS = frozenset("update modify write delete remove cancel".split())
+_LOOKS = frozenset(
+    "get list read search find fetch check lookup query view show status info details history describe "
+    "calculate count validate preview keys input numbers".split()
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_TIMEOUT = re.compile(r"timed.out|timeout|deadline.exceeded", re.IGNORECASE)
+
+Done = dict[tuple[str, int], tuple[int, bool]]
+"""By tool and hash of its arguments: the step, and whether the call timed out."""
+
+
+@lru_cache(maxsize=1024)
+def _effect(tool: str) -> Literal["", "adds", "sets"]:
+    """Told from the name. `add` alone is arithmetic, and `send_keys` types into a terminal."""
+    words = {word.lower() for word in _WORD.findall(tool.rpartition("__")[2])}
+    if words & _LOOKS or tool == "add" or tool.startswith(HANDOFF_PREFIX):
+        return ""
+    return "sets" if words & _SETS else "adds" if words & _ADDS else ""
+
+
+def on_result(arrival: Arrival, result: Result, span: ToolSpan) -> Notices:
+    effect = _effect(span.name)
+    if not effect or result.call is None or arrival.policy.polls(span.name):
+        return ()
+    troubled = LAYOUT.unpack(span.mark)[1] & TROUBLED
+    timed_out = len(result.text) < 1000 and bool(_TIMEOUT.search(result.text))
+    if troubled and not timed_out:
+        return ()
+    done: Done = arrival.agent.notes.setdefault(__name__, {})
+    if effect == "sets":  # it may have undone an earlier action, which is then rightly taken again
+        done.clear()
+    done[span.name, hash(result.call.arguments)] = span.step, bool(troubled)
+    if len(done) > REMEMBERED:
+        del done[next(iter(done))]
+    return ()
+
+
+def on_step(arrival: Arrival, settled: Settled) -> Notices:
+    done: Done | None = arrival.agent.notes.get(__name__)
+    if not done or not settled.reply or not arrival.tip:
+        return ()
+    if arrival.new_turn or arrival.tip.continued:  # a person may ask for it again, or the client rewound
+        done.clear()
+    notices = []
+    for call in settled.reply.message.calls:
+        step, timed_out = done.get((call.name, hash(call.arguments)), (0, False))
+        # Any call in between may have changed what a `sets` tool had set.
+        if step and (_effect(call.name) == "adds" or step == arrival.tip.span.step):
+            outcome = "timed out, and may have taken effect" if timed_out else "succeeded"
+            notices.append(
+                Notice(
+                    subject=call.name,
+                    message=f"`{call.name}` was called again with the arguments of step {step}, which {outcome}.",
+                    fix="Check whether it took effect twice, and give the tool an idempotency key.",
+                    excerpt=call.arguments,
+                    cost_nusd=call_share_nusd(settled.span),
+                )
+            )
+    return notices
