@@ -28,10 +28,10 @@ def read_tail(arrival: Arrival) -> None:
     if any(message.results for _, message in tail):
         arrival.results = _pair(arrival, tip, reply, tail)
     elif said and history.keys[said[0][0]] in tip.result_keys:
-        return
+        tail.remove(said[0])
     elif said and (actions := _actions_run(arrival, tip, reply, said[0][1])):
         arrival.results = _pair_in_text(arrival, tip, actions, *said[0])
-        return
+        tail.remove(said[0])
     _note_speech(arrival, tip, [message for _, message in tail])
 
 
@@ -138,7 +138,7 @@ def _span(
 def _note_speech(arrival: Arrival, tip: Tip, tail: list[Message]) -> None:
     arrival.aside = tip.resume.aside
     text = "".join(map(person_text, tail))
-    if not tip.span.calls and not tip.agent.acts_in_text:
+    if not tip.span.calls and not tip.agent.acts_in_text and not arrival.results:
         arrival.new_turn = bool(text) or any(m.media and m.role == "user" for m in tail)
     elif text and not any(message.media for message in tail):
         # In the middle of work, words that come again and again are the client's, not a person's.

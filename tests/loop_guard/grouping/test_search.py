@@ -1,0 +1,210 @@
+import json
+
+import pytest
+
+from loop_guard.records import RunOpened
+from tests.support.replies import Turn
+from tests.support.scripted import Scripted, result, user
+from tests.support.server import MODEL
+
+LOOK = Turn(calls=[("look", {"path": "a.py", "lines": 3})])
+LONG = (
+    "The refund for the blue kettle was sent to the card that ends in 4417, and takes three days to arrive."
+)
+PARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+
+
+@pytest.fixture
+def s():
+    return Scripted()
+
+
+def trace(arrival):
+    return arrival.run.trace_id
+
+
+def said(text):
+    return {"role": "assistant", "content": text}
+
+
+def test_attempts_at_one_task_started_at_once_stay_apart(s):
+    firsts = [s.place([user("Fix it.")]) for _ in range(3)]
+    replies = [s.admit(a) or s.answer(a, LOOK)["choices"][0]["message"] for a in firsts]
+    seconds = [s.place([user("Fix it."), reply, result(reply)]) for reply in reversed(replies)]
+    assert len(set(map(trace, firsts))) == 3
+    assert list(map(trace, reversed(seconds))) == list(map(trace, firsts))
+
+
+def test_twins_with_no_ids_each_get_a_run(s):
+    firsts = [s.step([user("hi")], Turn("Hello!"))[0] for _ in range(2)]
+    seconds = [s.place([user("hi"), said("Hello!"), user(name)]) for name in ("Ann", "Bo")]
+    assert set(map(trace, seconds)) == set(map(trace, firsts))
+
+
+def test_twins_go_back_to_their_own_key_and_their_own_instructions(s):
+    ann, bo = ({"role": "system", "content": f"The customer is {name}."} for name in ("Ann", "Bo"))
+    askers = [([ann], "key-1"), ([bo], "key-1"), ([ann], "key-2")]
+    firsts = [s.step([*system, user("hi")], Turn("Hello!"), key=key)[0] for system, key in askers]
+    seconds = [s.place([*system, user("hi"), said("Hello!"), user("?")], key=key) for system, key in askers]
+    assert list(map(trace, seconds)) == list(map(trace, firsts))
+
+
+def test_a_stranger_with_the_same_opening_does_not_join(s):
+    first, _ = s.step([user("hi")], Turn("Hello!"))
+    assert trace(s.place([user("hi"), said("Hello!"), user("mine")], key="another")) != trace(first)
+    s.step([user("hi"), said("Hello!"), user("I am Ann")], Turn("Hi, Ann."))
+    assert trace(s.place([user("hi"), said("Hello!"), user("I am Bo")])) != trace(first)
+
+
+def test_the_same_last_exchange_in_another_conversation_does_not_join(s):
+    history = [user("I am Ann"), said("Cancel it?"), user("yes")]
+    first, _ = s.step(history, Turn(LONG))
+    assert trace(
+        s.place([user("I am Bo"), said("Cancel it?"), user("yes"), said(LONG), user("ok")])
+    ) != trace(first)
+
+
+def test_counted_call_ids_prove_nothing(s):
+    def numbered(task):
+        call = {"id": "functions.look:0", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        reply = {"role": "assistant", "tool_calls": [call]}
+        return [user(task), reply, result(reply)]
+
+    ann = numbered("Ann's task")
+    first, _ = s.step(ann[:1], {"choices": [{"message": ann[1], "finish_reason": "tool_calls"}]})
+    assert trace(s.place(numbered("Bo's task"))) != trace(first)
+    assert trace(s.place(ann)) == trace(first)
+
+
+def test_projects_never_mix(s):
+    first, reply = s.step([user("go")], LOOK, project="a")
+    assert trace(s.place([user("go"), reply, result(reply)], project="b")) != trace(first)
+    assert trace(s.place([user("x")], project="a", run_id="r")) != trace(
+        s.place([user("x")], project="b", run_id="r")
+    )
+
+
+def reserialised(history):
+    call = history[1]["tool_calls"][0]
+    call["function"]["arguments"] = json.dumps(
+        json.loads(call["function"]["arguments"]), indent=1, sort_keys=True
+    )
+    history[1] |= {"refusal": None, "audio": None}
+
+
+def with_cache_marks(history):
+    history[0]["content"] = [
+        {"type": "text", "text": history[0]["content"], "cache_control": {"type": "ephemeral"}}
+    ]
+
+
+def with_reminders(history):
+    history[0]["content"] += "<system-reminder>Be brief.</system-reminder>"
+    history.insert(1, {"role": "system", "content": "It is noon."})
+
+
+def with_new_ids(history):
+    history[1]["tool_calls"][0]["id"] = history[2]["tool_call_id"] = "tooluse_rewritten_by_the_client"
+
+
+def flattened(history):
+    history[1:] = [said(f"Calling tools:\n{history[1]['tool_calls']}"), user("Observation:\nok")]
+
+
+def with_a_message_of_its_own(history):
+    history += [said("Let me think."), user("Go on.")]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    "change",
+    [reserialised, with_cache_marks, with_reminders, with_new_ids, flattened, with_a_message_of_its_own],
+)
+def test_a_history_that_the_client_changed_is_followed(s, change, restart):
+    first, reply = s.step([user("go")], LOOK)
+    history = [user("go"), reply, result(reply)]
+    change(history)
+    if restart:
+        s.restart()
+    second = s.place(history)
+    assert trace(second) == trace(first)
+    assert [r.span.name for r in second.results] == ["look"]
+
+
+def test_a_sliding_window_is_followed(s):
+    history, traces = [], set()
+    for n in range(8):
+        history.append(user(f"Question {n}"))
+        arrival, reply = s.step(history[-5:], Turn(f"{n}: {LONG}"))
+        history.append(reply)
+        traces.add(trace(arrival))
+    assert len(traces) == 1
+
+
+def test_a_reply_asked_for_again_stays_in_its_run(s):
+    history = []
+    for n in range(3):
+        history.append(user(f"Question {n}"))
+        first, reply = s.step(history, Turn(f"Answer {n}"))
+        history.append(reply)
+    assert trace(s.place(history[:-1])) == trace(first)
+
+
+def test_a_conversation_kept_by_the_provider_is_one_run(s):
+    arrivals = []
+    for conversation in ("conv_1", "conv_2", "conv_1"):
+        arrivals.append(s.place({"model": MODEL, "conversation": conversation, "input": "hi"}, "responses"))
+        s.admit(arrivals[-1])
+        s.answer(arrivals[-1], Turn("Hello!"), "responses")
+    assert trace(arrivals[0]) == trace(arrivals[2]) != trace(arrivals[1])
+
+
+def test_a_reference_to_a_reply_is_followed(s):
+    first = s.place({"model": MODEL, "input": "hi"}, "responses")
+    s.admit(first)
+    item = s.answer(first, Turn("Hello!"), "responses")["output"][0]
+    history = [user("hi"), {"type": "item_reference", "id": item["id"]}, user("more")]
+    assert trace(s.place({"model": MODEL, "input": history}, "responses")) == trace(first)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_retry_is_no_new_run_but_another_user_is(s, restart):
+    first = s.place([user("go")])
+    s.admit(first)
+    s.fail(first)
+    if restart:
+        s.restart()
+    assert trace(s.place([user("go")], key="another")) != trace(first)
+    assert trace(s.step([user("go")], Turn("Done."))[0]) == trace(first)
+    assert trace(s.place([user("go")])) != trace(first)
+
+
+def test_our_id_comes_before_the_session_and_the_history(s):
+    first, reply = s.step([user("go")], LOOK, run_id="a", session="x")
+    assert trace(s.place([user("other")], run_id="a", session="y")) == trace(first)
+    assert trace(s.place([user("go"), reply, result(reply)], run_id="b", session="x")) != trace(first)
+
+
+def test_the_first_conversation_takes_the_traceparent_and_the_next_links_to_it(s):
+    first, reply = s.step([user("go")], LOOK, traceparent=PARENT)
+    second, _ = s.step([user("other")], LOOK, traceparent=PARENT)
+    assert trace(first) == PARENT[3:35] != trace(second)
+    assert [(r.parent_span_id, r.linked_trace_id) for r in s.of(RunOpened)] == [
+        ("b7ad6b7169203331", ""),
+        ("b7ad6b7169203331", trace(first)),
+    ]
+    fresh = PARENT.replace("0af7", "1111")
+    assert trace(s.place([user("go"), reply, result(reply)], traceparent=fresh)) == trace(first)
+
+
+def test_a_traceparent_cannot_take_a_named_runs_id():
+    named = trace(Scripted().place([user("go")], project="other", run_id="nightly"))
+    assert trace(Scripted().place([user("go")], traceparent=f"00-{named}-b7ad6b7169203331-01")) != named
+
+
+@pytest.mark.parametrize(
+    ("task", "parents", "joins"), [(LONG, 1, True), ("Look.", 1, False), (LONG, 2, False)]
+)
+def test_a_sub_agent_joins_only_on_a_long_and_unique_match(s, task, parents, joins):
+    traces = {trace(s.step([user("go")], Turn(calls=[("ask", {"input": task})]))[0]) for _ in range(parents)}
+    assert (trace(s.place([user(task)])) in traces) is joins

@@ -1,0 +1,71 @@
+from loop_guard.records import ModelSpan, ToolSpan
+from tests.support.replies import Turn
+from tests.support.scripted import Scripted, result, user
+
+LOOK = Turn(calls=[("look", {})])
+
+
+def test_parallel_calls_are_paired_by_id_whatever_the_order():
+    s = Scripted()
+    _, reply = s.step([user("go")], Turn(calls=[("read", {"path": "a"}), ("test", {})]))
+    read, test = (call["id"] for call in reply["tool_calls"])
+    s.now_us += 2_000_000
+    results = [
+        {"role": "tool", "tool_call_id": i, "content": text}
+        for i, text in [(test, "Error: no"), (read, "abc")]
+    ]
+    s.step([user("go"), reply, *results], Turn("Done."))
+    assert [
+        (t.name, t.result_chars, t.failed, t.siblings, round(t.duration_ms, -2)) for t in s.of(ToolSpan)
+    ] == [
+        ("test", 9, True, 2, 2000),
+        ("read", 3, False, 2, 2000),
+    ]
+
+
+def test_a_result_that_is_sent_again_after_errors_has_one_span():
+    s = Scripted()
+    _, reply = s.step([user("go")], LOOK)
+    for _ in range(10):
+        retry = s.place([user("go"), reply, result(reply)])
+        assert s.admit(retry) is None
+        s.fail(retry)
+        s.restart()
+    s.step([user("go"), reply, result(reply)], Turn("Done."))
+    assert len(s.of(ToolSpan)) == 1
+
+
+def test_only_a_person_starts_a_turn():
+    s, history = Scripted(), [user("go")]
+    reminder = "<system-reminder>Use the todo list.</system-reminder>"
+    for extra in (
+        [],
+        [user(reminder)],
+        [user("9 steps left")],
+        [user("8 steps left")],
+        [user("Try the other file")],
+        [],
+    ):
+        _, reply = s.step(history, LOOK)
+        history += [reply, result(reply, str(len(history))), *extra]
+    assert [span.turn for span in s.of(ModelSpan)] == [1, 1, 1, 2, 2, 3]
+
+
+def test_an_action_in_text_gets_a_span_once_it_was_run():
+    s = Scripted()
+    _, reply = s.step([user("go")], Turn("I will look.\n\n```bash\nls -la\n```"))
+    assert not s.of(ToolSpan)
+    s.step([user("go"), reply, user("<returncode>0</returncode>\n<output>a.py</output>")], Turn("Done."))
+    assert [(t.name, t.in_text, t.arguments_excerpt.count("ls -la")) for t in s.of(ToolSpan)] == [
+        ("bash", True, 1)
+    ]
+    assert [span.turn for span in s.of(ModelSpan)] == [1, 1]
+
+
+def test_a_person_who_is_shown_code_makes_no_tool_span():
+    s = Scripted()
+    _, reply = s.step([user("How do I list files?")], Turn("Use this:\n\n```bash\nls -la\n```"))
+    s.now_us += 20_000_000
+    s.step([user("How do I list files?"), reply, user("Thanks, and hidden ones?")], Turn("Those too."))
+    assert not s.of(ToolSpan)
+    assert [span.turn for span in s.of(ModelSpan)] == [1, 2]

@@ -1,0 +1,69 @@
+import asyncio
+import signal
+import stat
+
+import pytest
+
+from tests.support.agent import Agent
+from tests.support.replies import Turn
+from tests.support.server import until
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
+async def test_a_call_in_flight_finishes_at_shutdown_and_is_stored(unstarted, provider, how):
+    proxy = unstarted
+    await proxy.spawn()
+
+    async def script(seen):
+        await until(lambda: "Waiting" in proxy.log.read_text())
+        return Turn("Done.")
+
+    provider.script = script
+    call = asyncio.create_task(Agent(proxy).step())
+    await until(lambda: provider.seen)
+    await proxy.stop(how)
+    assert ((await call).status, proxy.process.returncode) == (200, 0)
+    printed = proxy.log.read_text()
+    assert (
+        f"/?token={proxy.token}" in printed
+        and f"OPENAI_BASE_URL={proxy.addresses.proxy_url}/openai/v1" in printed
+    )
+    assert not [
+        p for p in [proxy.data_dir, *proxy.data_dir.rglob("*")] if stat.S_IMODE(p.stat().st_mode) & 0o077
+    ]
+    await proxy.start()
+    assert (await proxy.run(call.result().trace_id))["steps"] == 1
+
+
+async def test_a_call_past_the_deadline_is_ended_and_recorded(proxy, provider):
+    provider.script = lambda seen: asyncio.Event().wait()
+    call = asyncio.create_task(Agent(proxy).step())
+    await until(lambda: provider.seen)
+    await proxy.restart()
+    await asyncio.gather(call, return_exceptions=True)
+    (listed,) = await proxy.runs()
+    assert [span["outcome"] for span in (await proxy.run(listed["trace_id"]))["spans"]] == ["aborted"]
+
+
+async def test_what_keeps_it_from_starting_is_one_line(proxy, tmp_path):
+    (tmp_path / "bad.toml").write_text("[defaults]\nmax_step = 3\n")
+    elsewhere, taken = ("--data-dir", str(tmp_path / "other")), proxy.addresses.proxy_url.rpartition(":")[2]
+    causes = {
+        "in use by another": (),
+        "address already in use": (*elsewhere, "--port", taken),
+        "max_steps": ("--config", str(tmp_path / "bad.toml")),
+        "does not exist": ("--config", str(tmp_path / "missing.toml")),
+    }
+    for cause, arguments in causes.items():
+        code, _, errors = await proxy.command("serve", "--port", "0", "--dashboard-port", "0", *arguments)
+        assert (code, len(errors.splitlines()), cause in errors) == (1, 1, True), errors
+
+
+async def test_the_policy_reloads_and_a_bad_edit_changes_nothing(proxy, caplog):
+    engine = proxy.server.pipeline.engine
+    proxy.write_policy("[defaults]\nallowed_models = []")
+    await until(lambda: engine.config.defaults.allowed_models == ())
+    proxy.write_policy("[defaults]\nallowed_modles = 'none'")
+    await until(lambda: "allowed_modles" in caplog.text)
+    assert (await Agent(proxy).step()).status == 403
+    assert b"allowed_modles" in (await proxy.api("/")).body
