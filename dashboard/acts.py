@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from collector.queries.reading import NotFound
-from collector.queries.run import run_head
+from collector.queries.run import Run, run_head
 from collector.queries.runs import project_names
-from dashboard.control import Via
+from dashboard.control import Refused, Via
 from dashboard.services import Services
 from loop_guard.config.file import DEFAULTS, TOTAL, describe_changes
 from loop_guard.config.schema import project_name
@@ -46,6 +46,7 @@ class Review:
 
     changes: list[str]
     projects: list[str]
+    not_tried: str | None
     runs_tried: int
     saved_usd: float
     stops: list[BacktestStop]
@@ -61,6 +62,12 @@ async def resume_run(using: Services, trace_id: str, via: Via, grant: Grant) -> 
     await using.control.resume(
         run.trace_id, run.project, via, to_nusd(grant.granted_usd), grant.granted_steps
     )
+
+
+async def delete_run(using: Services, trace_id: str, via: Via) -> Run:
+    run = await to_thread(run_head, using.store, trace_id)
+    await using.control.delete(run.trace_id, run.project, via)
+    return run
 
 
 async def decide(using: Services, approval_id: str, approve: bool, via: Via) -> None:
@@ -81,11 +88,15 @@ async def review_policy(using: Services, project: str, changes: Changes) -> Revi
     if project == DEFAULTS:
         known = await to_thread(project_names, using.store)
         projects = [name for name in known if old.policy(name) != new.policy(name)][:MOST_BACKTESTED_PROJECTS]
-    results = [await using.control.backtest(name, new.policy(name)) for name in projects]
+    try:
+        results, problem = [await using.control.backtest(name, new.policy(name)) for name in projects], None
+    except Refused as refusal:  # a limit must be savable even when it cannot be tried out
+        results, problem = [], str(refusal)
     stops = sorted((stop for result in results for stop in result.stops), key=lambda s: -(s.saved_nusd or 0))
     return Review(
         changes=describe_changes(old, new),
         projects=projects,
+        not_tried=problem,
         runs_tried=sum(result.runs_tried for result in results),
         saved_usd=to_usd(sum(stop.saved_nusd or 0 for stop in stops)),
         stops=[

@@ -12,7 +12,7 @@ LEAST_LAPS = 3
 
 @dataclass(kw_only=True)
 class Cycle:
-    """Laps of the same tools, each of which after the first got a result that the agent had already."""
+    """Laps of the same tools, each of which after the first got a result that an earlier lap or step had."""
 
     steps: list[Step]
     lines: list[Step | GuardEvent]
@@ -49,12 +49,19 @@ def _laps(steps: list[Step], shapes: list[tuple[int, list[str]] | None], start: 
     first, end = shapes[start : start + length], start + length
     if None in first:
         return 0
-    while shapes[end : end + length] == first and any(
-        tool.repeats_step for step in steps[end : end + length] for tool in step.tools
-    ):
+    while shapes[end : end + length] == first and _repeats(steps[end : end + length]):
         end += length
-    laps = (end - start) // length
-    return laps if laps >= LEAST_LAPS else 0
+    laps, rest = (end - start) // length, end - start - length
+    # Six calls of one tool are six laps of one call, not three of two with a healthy call swept in.
+    if laps < LEAST_LAPS or any(
+        _laps(steps, shapes, start + length, shorter) * shorter >= rest for shorter in range(1, length)
+    ):
+        return 0
+    return laps
+
+
+def _repeats(lap: list[Step]) -> bool:
+    return any(0 < tool.repeats_step < lap[0].call.step for step in lap for tool in step.tools)
 
 
 def _cycle(steps: list[Step], laps: int, after: dict[int, list[GuardEvent]]) -> Cycle:

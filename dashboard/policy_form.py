@@ -21,7 +21,6 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "hourly_budget_usd": ("Per hour", "USD"),
         "daily_budget_usd": ("Per day", "USD"),
         "monthly_budget_usd": ("Per month", "USD"),
-        "timezone": ("Time zone of days and months", ""),
     },
     "Length of a run": {
         "max_steps": ("Steps, sub-agents included", ""),
@@ -36,12 +35,14 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Sizes": {
         "max_tool_result_chars": ("Cut tool results at", "characters"),
+        "oversized_result_chars": ("Report tool results from", "characters"),
         "max_output_tokens": ("Output of one call", "tokens"),
         "max_response_bytes": ("Size of one reply", "bytes"),
     },
     "Other": {
         "mode": ("Mode", ""),
         "capture": ("Content to keep", ""),
+        "timezone": ("Time zone of budgets", ""),
         "approval_timeout_seconds": ("Wait for approval", "seconds"),
         "allowed_models": ("Allowed models", ""),
         "allow_unmetered": ("Unpriced paths to allow", ""),

@@ -22,6 +22,7 @@ _FILTERS = (
     wording.prose,
     wording.relative,
     wording.usd,
+    wording.usd_aligned,
     wording.visible,
 )
 

@@ -29,6 +29,11 @@ def usd(amount: float | None) -> str:
     return NONE if amount is None else dollars(to_nusd(amount))
 
 
+def usd_aligned(amount: float | None) -> str:
+    """Always four places, for a column that is read down or added up."""
+    return NONE if amount is None else "<$0.0001" if 0 < amount < 0.00005 else f"${amount:,.4f}"
+
+
 def number(count: float) -> str:
     return f"{count:,.0f}"
 
@@ -36,7 +41,7 @@ def number(count: float) -> str:
 def compact(count: float) -> str:
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if count >= size * 0.9995:
-            return f"{count / size:.3g}{suffix}" if count < 999e9 else f"{count / size:,.0f}{suffix}"
+            return f"{count / size:,.{int(count < size * 99.95)}f}{suffix}"
     return f"{count:.0f}"
 
 

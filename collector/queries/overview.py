@@ -97,7 +97,7 @@ def overview(store: Store, period: Period, split: Split, zone: tzinfo) -> Overvi
 
 # An imported call has no duration.
 _TOTALS = """sum(cost_nusd) / 1e9 AS cost_usd, count(*) AS model_calls, min(at_us) AS first_us,
-    count(*) FILTER (cost_nusd IS NULL AND outcome != 'error') AS unpriced_calls,
+    count(*) FILTER (cost_nusd IS NULL) AS unpriced_calls,
     count(*) FILTER (usage_estimated) AS estimated_calls, coalesce(sum(input_tokens), 0) AS input_tokens,
     coalesce(sum(output_tokens), 0) AS output_tokens,
     sum(cache_read_tokens) / nullif(sum(input_tokens), 0) AS cache_hit_rate,

@@ -127,7 +127,7 @@ _AGENTS = f"""SELECT DISTINCT ON (agent) agent, kind, name, parent_agent, parent
     FROM agents WHERE {OF_RUN} ORDER BY agent, seq DESC"""
 
 _FINDINGS = f"""SELECT rule, subject, min(step) AS step, arg_min(message, seq) AS message,
-        arg_min(fix, seq) AS fix, arg_min(excerpt, seq) AS excerpt, count(*) AS count,
+        arg_min(fix, seq) AS fix, arg_min(excerpt, seq) AS excerpt, greatest(sum(times), 1) AS count,
         sum(cost_nusd) / 1e9 AS cost_usd
     FROM findings WHERE {OF_RUN} AND step = coalesce($step, step) GROUP BY rule, subject
     ORDER BY cost_usd DESC NULLS LAST, step, rule, subject LIMIT {MOST_FINDINGS}"""

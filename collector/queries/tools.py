@@ -46,21 +46,17 @@ def tool_reports(store: Store, period: Period, sort: ToolSort = "cost_usd") -> T
 # store. Here a result is taken to stay for the rest of the run, at the run's mean input price, and a
 # run's results together are never charged more than all of its input.
 _TOOLS = """WITH by_run AS (
-        SELECT trace_id, name, count(*) AS calls, count_if(failed) AS failures,
-            count_if(validation IN ('invalid', 'unknown_tool')) AS invalid,
-            count_if(repeats_step > 0) AS repeats, count_if(sent_chars < result_chars) AS cut,
-            sum(result_chars) AS chars, max(result_chars) AS max_chars,
-            sum(duration_ms) AS ms, max(duration_ms) AS max_ms, sum(result_tokens::DOUBLE) AS tokens,
-            sum(result_tokens::DOUBLE * step) AS token_steps
-        FROM tool_spans WHERE {where} GROUP BY trace_id, name
-    ), priced AS (
-        SELECT by_run.*, greatest(tokens * steps - token_steps, 0) / greatest(agents, 1) AS sent_tokens,
-            if(cost_nusd IS NULL, NULL, input_nusd + cache_read_nusd + cache_write_nusd) * sent_tokens
-                / greatest(input_tokens, sum(sent_tokens) OVER (PARTITION BY trace_id), 1) AS results_nusd
+        SELECT trace_id, sum(result_tokens) AS tokens, sum(result_tokens * step) AS token_steps
+        FROM tool_spans WHERE {where} GROUP BY trace_id
+    ), prices AS (
+        SELECT trace_id, steps, if(cost_nusd IS NULL, NULL, input_nusd + cache_read_nusd + cache_write_nusd)
+            / greatest(input_tokens * greatest(agents, 1), tokens * steps - token_steps, 1) AS token_nusd
         FROM by_run JOIN runs USING (trace_id)
     )
-    SELECT name, sum(calls) AS calls, sum(failures) AS failures, sum(invalid) AS invalid,
-        sum(repeats) AS repeats, sum(cut) AS cut, sum(chars) / sum(calls) AS mean_chars,
-        max(max_chars) AS max_chars, sum(ms) / sum(calls) AS mean_ms, max(max_ms) AS max_ms,
-        sum(results_nusd) / 1e9 AS cost_usd
-    FROM priced GROUP BY name"""
+    SELECT name, count(*) AS calls, count_if(failed) AS failures,
+        count_if(validation = 'invalid' OR validation = 'unknown_tool') AS invalid,
+        count_if(repeats_step > 0) AS repeats, count_if(sent_chars < result_chars) AS cut,
+        avg(result_chars) AS mean_chars, max(result_chars) AS max_chars,
+        avg(duration_ms) AS mean_ms, max(duration_ms) AS max_ms,
+        sum(token_nusd * result_tokens * greatest(steps - step, 0)) / 1e9 AS cost_usd
+    FROM tool_spans JOIN prices USING (trace_id) WHERE {where} GROUP BY name"""

@@ -1,6 +1,5 @@
 """Care of the store."""
 
-from asyncio import to_thread
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends
 from fastapi.responses import FileResponse
 
-from collector.queries.run import Run, run_head
+from collector.queries.run import Run
+from dashboard import acts
 from dashboard.api.runs import TraceId
 from dashboard.services import Caller, Using
 
@@ -24,9 +24,7 @@ def _scratch_folder(using: Using) -> Iterator[Path]:
 @router.delete("/runs/{trace_id}")
 async def delete_run(using: Using, via: Caller, trace_id: TraceId) -> Run:
     """Gives the run as it was. What it spent still counts toward the project's budgets."""
-    run = await to_thread(run_head, using.store, trace_id)
-    await using.control.delete(run.trace_id, run.project, via)
-    return run
+    return await acts.delete_run(using, trace_id, via)
 
 
 @router.post("/backup", response_class=FileResponse)

@@ -43,6 +43,12 @@ async def resume_run(
     return back
 
 
+@router.post("/runs/{trace_id}/delete")
+async def delete_run(using: Using, trace_id: TraceId) -> RedirectResponse:
+    await acts.delete_run(using, trace_id, "dashboard")
+    return RedirectResponse("/runs", 303)
+
+
 @router.post("/halts/{act}")
 async def stop_or_resume(
     using: Using, act: Act, back: Back, project: Annotated[str, Form()] = ""

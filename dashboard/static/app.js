@@ -24,14 +24,18 @@ document.addEventListener("htmx:finally:request", (event) => {
   document.body.classList.toggle("is-offline", !(event.detail.ctx.response?.status < 400));
 });
 
-// A step that is being read can become part of a cycle, and a new cycle starts folded.
+// A step that is being read can become part of a cycle, which starts folded and takes a line of its own.
 let reading = [];
 document.addEventListener("htmx:before:swap", (event) => {
   if (!isPoll(event)) return;
-  reading = [...document.querySelectorAll(".step[open]:not(.cycle:not([open]) *)")].map((step) => step.id);
+  const steps = document.querySelectorAll(".step[open]:not(.cycle:not([open]) *)");
+  reading = [...steps].map((step) => ({ id: step.id, was: step.getBoundingClientRect() }));
 });
-document.addEventListener("htmx:after:settle", () => {
-  for (const id of reading.splice(0)) reveal(document.getElementById(id));
+document.addEventListener("htmx:before:settle", () => {
+  const steps = reading.splice(0).map(({ id, was }) => ({ step: document.getElementById(id), was }));
+  for (const { step } of steps) reveal(step);
+  const seen = steps.find(({ step, was }) => step && was.bottom > 0 && was.top < innerHeight);
+  if (seen) scrollBy(0, seen.step.getBoundingClientRect().top - seen.was.top);
 });
 
 document.addEventListener("click", (event) => {
