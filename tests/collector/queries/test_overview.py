@@ -1,0 +1,40 @@
+from datetime import UTC
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from collector.queries.overview import overview
+from collector.queries.period import Period
+from loop_guard.records import Finding
+from tests.support.scenes import Scene, stuck_run
+
+
+def test_figures_cover_the_period_and_the_project_alone(store):
+    Scene(store, ago_s=3 * 86400).finish(fresh=10**6)
+    Scene(store, project="other").finish(fresh=10**6)
+    stuck = stuck_run(store)
+    cached = Scene(store).finish(cached=10_000, duration_ms=9000.0, first_token_ms=300.0)
+    for scene, nusd in ((stuck, 10**9), (cached, 2 * 10**9)):
+        scene.add(Finding, rule="cache_miss", cost_nusd=nusd)
+    view = overview(store, Period(project="P", range="24h"), "model", UTC)
+    assert (view.model_calls, view.cost_usd, view.cache_hit_rate) == (10, 0.048, 0.5)
+    assert (view.latency.p50_ms, view.latency.p99_ms, view.first_token.p50_ms) == (2000, 9000, 300)
+    assert view.states == {"stopped": 1, "finished": 1}
+    assert [run.trace_id for run in view.dearest_runs] == [stuck.trace_id, cached.trace_id]
+    assert [(f.runs, f.cost_usd, f.trace_id) for f in view.findings] == [(2, 3.0, cached.trace_id)]
+
+
+def test_the_series_add_up_to_the_spend_and_days_start_at_local_midnight(store):
+    for number in range(8):
+        Scene(store, project=f"p{number}", ago_s=number * 86400 + 60).finish(fresh=1000 * number)
+    zone = ZoneInfo("Asia/Kolkata")
+    view = overview(store, Period(range="30d"), "project", zone)
+    assert [series.name for series in view.spend.series] == ["p7", "p6", "p5", "p4", "p3", "p2", None]
+    assert sum(sum(series.usd) for series in view.spend.series) == pytest.approx(view.cost_usd)
+    assert f"{view.spend.starts_at.astimezone(zone):%H:%M}" == "00:00"
+
+
+def test_nothing_known_is_null(store):
+    Scene(store).finish(cost_nusd=None, duration_ms=0.0)
+    view = overview(store, Period(), "project", UTC)
+    assert (view.cost_usd, view.unpriced_calls, view.latency, view.spend.series) == (None, 1, None, [])
