@@ -11,6 +11,7 @@ from collector.store import Store
 from dashboard import problems
 from dashboard.access import Access
 from dashboard.api import control as control_api
+from dashboard.api import imports as imports_api
 from dashboard.api import policies as policies_api
 from dashboard.api import reports as reports_api
 from dashboard.api import runs as runs_api
@@ -26,6 +27,7 @@ ROUTERS = (
     reports_api.router,
     policies_api.router,
     store_api.router,
+    imports_api.router,
     reports.router,
     run.router,
     policies.router,

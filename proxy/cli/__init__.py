@@ -2,7 +2,7 @@
 
 import typer
 
-from proxy.cli import demo, policy, prices, run, runs, serve, store
+from proxy.cli import demo, imports, policy, prices, run, runs, serve, store
 from proxy.cli.open import open_dashboard
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command("open")(open_dashboard)
 app.command()(policy.init)
 app.add_typer(policy.app, name="policy")
 app.command()(prices.prices)
+app.command("import")(imports.import_runs)
 app.command()(store.delete)
 app.command()(store.backup)
 app.command()(store.compact)

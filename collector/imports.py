@@ -1,0 +1,63 @@
+"""Whole runs from elsewhere: kept apart from live traffic, and stored once."""
+
+from collections.abc import Sequence
+
+from filelock import FileLock
+
+from collector.store import Store, StoreError
+from loop_guard.capture import captured
+from loop_guard.config.schema import Config, project_name
+from loop_guard.records import Audit, CallStarted, ModelSpan, Record, RunOpened
+from loop_guard.run_ids import is_named, named_trace_id
+
+_STORED = "SELECT trace_id FROM runs WHERE trace_id IN (SELECT unnest(?::VARCHAR[]))"
+_ID_CHARS = frozenset("0123456789abcdef")
+
+
+def set_apart(records: Sequence[Record], project: str) -> list[Record]:
+    """Takes away all by which a live call could find the run. Raises ValueError for what is not one run."""
+    opened = next((record for record in records if isinstance(record, RunOpened)), None)
+    if opened is None or any(record.trace_id != opened.trace_id for record in records):
+        raise ValueError("its records are not those of one run, from its start")
+    trace_id, project = opened.trace_id, project or project_name(opened.project)
+    if len(trace_id) != 32 or not _ID_CHARS.issuperset(trace_id):
+        raise ValueError("its trace_id is not 32 hexadecimal digits")
+    if is_named(trace_id) and opened.grouped_by != "import":
+        # A client that gives the same name again must not land in this run.
+        opened.linked_trace_id, trace_id = trace_id, named_trace_id("", trace_id)
+    opened.grouped_by = "import"
+    run: list[Record] = [opened]
+    run += [
+        record for record in records if record is not opened and not isinstance(record, CallStarted | Audit)
+    ]
+    for record in run:
+        record.trace_id, record.project = trace_id, project
+        if isinstance(record, ModelSpan):
+            record.links, record.reply_id, record.traceparent = (), "", ""
+    return run
+
+
+def add_runs(store: Store, config: Config, runs: Sequence[Sequence[Record]]) -> list[bool]:
+    """Says of each run whether it was new. One that is stored is stored whole, also across a crash."""
+    apart = [set_apart(run, "") for run in runs]
+    with FileLock(store.data_dir / "import.lock", mode=0o600):
+        store.flush()
+        with store.cursor() as db:
+            rows = db.execute(_STORED, [[an_id for run in apart for an_id in _ids(run)]]).fetchall()
+        stored, added = {trace_id for (trace_id,) in rows}, []
+        for run in apart:
+            added.append(stored.isdisjoint(_ids(run)))
+            if added[-1]:
+                stored.add(run[0].trace_id)
+                try:
+                    store.write(captured(run, config.policy(run[0].project), ()))
+                except OSError as error:
+                    raise StoreError(f"Cannot write to {store.data_dir}: {error}") from error
+    return added
+
+
+def _ids(run: list[Record]) -> list[str]:
+    """Its own, and the one that it had where it was recorded."""
+    opened = run[0]
+    assert isinstance(opened, RunOpened)
+    return [opened.trace_id, *filter(is_named, [opened.linked_trace_id])]
