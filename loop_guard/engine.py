@@ -33,6 +33,12 @@ class Recorder(Protocol):
         """Raises `OSError` when the records are not yet safe."""
 
 
+def _is_news(stop: Event, arrival: Arrival, verdict: Verdict) -> bool:
+    """A refused errand does not end a run, so the loop's own refusal is told as well."""
+    first = arrival.run.agents.get(stop.agent)
+    return stop.rule != verdict.rule or bool(first and first.kind == "side" != arrival.agent.kind)
+
+
 class Engine:
     def __init__(self, config: Config, prices: PriceBook, recorder: Recorder, ledger: Ledger) -> None:
         self.config = config
@@ -119,11 +125,11 @@ class Engine:
     def end(self, arrival: Arrival, ending: Ending, now_us: int) -> Settled:
         run, agent, hold = arrival.run, arrival.agent, arrival.hold
         settled = settle(arrival, ending, self.prices)
+        findings.ended(arrival, ending, settled)
         span = settled.span
         self.budgets.release(arrival)
         if span.cost_nusd:
             self.budgets.ledger.charge(run.project, span.at_us, span.cost_nusd)
-        findings.ended(arrival, ending, settled)
         self.live.apply(run, span, arrival.policy)
         self.live.touch(run, now_us)
         arrival.facts.append(span)
@@ -157,7 +163,7 @@ class Engine:
 
     def stop(self, arrival: Arrival, verdict: Verdict, now_us: int) -> None:
         stop = arrival.run.stop
-        if stop is None or (stop.rule != verdict.rule and not until_resumed(stop)):
+        if stop is None or (not until_resumed(stop) and _is_news(stop, arrival, verdict)):
             findings.rested(arrival)
             self.tell(arrival, "stop", verdict, now_us)
             self.write(arrival)

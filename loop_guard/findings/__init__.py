@@ -78,7 +78,7 @@ def arrived(arrival: Arrival) -> None:
 
 
 def ended(arrival: Arrival, ending: Ending, settled: Settled) -> None:
-    """Before the span is applied to the run."""
+    """Before the hold is released and the span is applied to the run."""
     span = settled.span
     if not span.step:
         _ask(_ON_FAILURE, arrival.run.steps + 1, (arrival, ending))

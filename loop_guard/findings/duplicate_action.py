@@ -12,14 +12,16 @@ from loop_guard.records import ToolSpan
 from loop_guard.settle import Settled
 
 REMEMBERED = 64
-_ADDS = frozenset(
-    "send create book reserve post publish pay payment charge refund transfer purchase buy place submit "
-    "insert append add invite schedule deposit withdraw".split()
+ERROR_CHARS, STATUS_CHARS = 1000, 40
+"""How long a result may be and still mean, by "timeout", that the call had one."""
+_ADDS = re.compile(
+    "send|create|book|reserve|post|publish|pay|payment|charge|refund|transfer|purchase|buy|place|submit"
+    "|insert|append|add|invite|schedule|deposit|withdraw"
 )
-_SETS = frozenset("update modify write delete remove cancel".split())
-_LOOKS = frozenset(
-    "get list read search find fetch check lookup query view show status info details history describe "
-    "calculate count validate preview keys input numbers".split()
+_SETS = re.compile("update|modify|delete|remove|cancel")
+_LOOKS = re.compile(
+    "get|list|read|search|find|fetch|check|lookup|query|view|show|status|details|history|describe"
+    "|calculate|count|validate|preview|keys|input|numbers"
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _TIMEOUT = re.compile(r"timed.out|timeout|deadline.exceeded", re.IGNORECASE)
@@ -30,11 +32,13 @@ Done = dict[tuple[str, int], tuple[int, bool]]
 
 @lru_cache(maxsize=1024)
 def _effect(tool: str) -> Literal["", "adds", "sets"]:
-    """Told from the name. `add` alone is arithmetic, and `send_keys` types into a terminal."""
-    words = {word.lower() for word in _WORD.findall(tool.rpartition("__")[2])}
-    if words & _LOOKS or tool == "add" or tool.startswith(HANDOFF_PREFIX):
+    """Told from the name. `add` is arithmetic, `send_keys` types, and `submit` often asks to be repeated."""
+    words = [word.lower() for word in _WORD.findall(tool.rpartition("__")[2])]
+    if any(map(_LOOKS.fullmatch, words)) or tool in ("add", "submit") or tool.startswith(HANDOFF_PREFIX):
         return ""
-    return "sets" if words & _SETS else "adds" if words & _ADDS else ""
+    if any(map(_SETS.fullmatch, words)):
+        return "sets"
+    return "adds" if any(map(_ADDS.fullmatch, words)) else ""
 
 
 def on_result(arrival: Arrival, result: Result, span: ToolSpan) -> Notices:
@@ -42,13 +46,15 @@ def on_result(arrival: Arrival, result: Result, span: ToolSpan) -> Notices:
     if not effect or result.call is None or arrival.policy.polls(span.name):
         return ()
     troubled = LAYOUT.unpack(span.mark)[1] & TROUBLED
-    timed_out = len(result.text) < 1000 and bool(_TIMEOUT.search(result.text))
+    timed_out = len(result.text) < (ERROR_CHARS if troubled else STATUS_CHARS) and bool(
+        _TIMEOUT.search(result.text)
+    )
     if troubled and not timed_out:
         return ()
     done: Done = arrival.agent.notes.setdefault(__name__, {})
     if effect == "sets":  # it may have undone an earlier action, which is then rightly taken again
         done.clear()
-    done[span.name, hash(result.call.arguments)] = span.step, bool(troubled)
+    done[span.name, hash(result.call.arguments)] = span.step, timed_out
     if len(done) > REMEMBERED:
         del done[next(iter(done))]
     return ()
@@ -69,7 +75,7 @@ def on_step(arrival: Arrival, settled: Settled) -> Notices:
             notices.append(
                 Notice(
                     subject=call.name,
-                    message=f"`{call.name}` was called again with the arguments of step {step}, which {outcome}.",
+                    message=f"`{call.name}` repeats its call of step {step}, which {outcome}.",
                     fix="Check whether it took effect twice, and give the tool an idempotency key.",
                     excerpt=call.arguments,
                     cost_nusd=call_share_nusd(settled.span),

@@ -12,6 +12,9 @@ ERROR_CHARS = 2000
 _RUNS_CODE = re.compile(
     r"bash|shell|terminal|exec|command|python|repl\b|interpreter|(?<![a-z])(?:run|test)", re.I
 )
+_SEARCHES = re.compile(r"search|find|look_?up|grep|glob", re.I)
+_FOUND_NOTHING = re.compile(r"\bnot found|\bno (?:\w+ ){0,2}(?:found|match|result)", re.I)
+"""An empty search has answered, whatever it calls itself."""
 
 
 def on_result(arrival: Arrival, result: Result, span: ToolSpan) -> Notices:
@@ -19,6 +22,8 @@ def on_result(arrival: Arrival, result: Result, span: ToolSpan) -> Notices:
         return ()
     # A failing test is the news that a shell was asked for. A bad call has a finding of its own.
     if _RUNS_CODE.search(span.name) or span.validation in ("invalid", "unknown_tool"):
+        return ()
+    if _SEARCHES.search(span.name) and _FOUND_NOTHING.search(result.text):
         return ()
     return [
         Notice(

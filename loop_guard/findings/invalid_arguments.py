@@ -14,7 +14,7 @@ def on_step(arrival: Arrival, settled: Settled) -> Notices:
         Notice(
             subject=span.calls[position].name,
             message=f"The model called `{span.calls[position].name}` with arguments that its schema rejects.",
-            fix="Turn on strict tool calling, or make the schema and its descriptions say what the tool takes.",
+            fix="Turn on strict tool calling, or make the schema say clearly what the tool takes.",
             excerpt=problem,
             cost_nusd=call_share_nusd(span),
         )

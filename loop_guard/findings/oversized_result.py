@@ -18,6 +18,14 @@ class _Carried(Struct):
     tokens: int
     sent: bool = False
 
+    def is_in(self, keys: list[bytes], input_tokens: int) -> bool:
+        if keys[self.place : self.place + 1] != [self.key]:
+            if self.key not in keys:
+                return False
+            self.place = keys.index(self.key)
+        # A provider can clear old results by itself, which only its count shows. Ours is an estimate.
+        return self.tokens < 2 * input_tokens
+
 
 def on_result(arrival: Arrival, result: Result, span: ToolSpan) -> Notices:
     if span.sent_chars < arrival.policy.oversized_result_chars:
@@ -25,8 +33,8 @@ def on_result(arrival: Arrival, result: Result, span: ToolSpan) -> Notices:
     notice = Notice(
         subject=span.name,
         step=span.step,
-        message=f"`{span.name}` returned {span.sent_chars:,} characters (about {span.result_tokens:,} tokens), "
-        "which every later step sends again.",
+        message=f"`{span.name}` returned {span.sent_chars:,} characters "
+        f"(about {span.result_tokens:,} tokens), which every later step sends again.",
         fix="Make the tool filter or page its output, or set max_tool_result_chars.",
     )
     carried: list[_Carried] = arrival.agent.notes.setdefault(__name__, [])
@@ -40,14 +48,8 @@ def on_step(arrival: Arrival, settled: Settled) -> Notices:
     carried: list[_Carried] | None = arrival.agent.notes.get(__name__)
     if not carried:
         return ()
-    span, keys, notices = settled.span, arrival.keys, []
-    # A provider can clear old results by itself, which only its count shows.
-    carried[:] = [
-        result
-        for result in carried
-        if result.tokens < 2 * span.input_tokens
-        and (keys[result.place : result.place + 1] == [result.key] or result.key in keys)
-    ]
+    span, notices = settled.span, []
+    carried[:] = [result for result in carried if result.is_in(arrival.keys, span.input_tokens)]
     old_tokens = 0
     for result in carried if span.cost_nusd is not None else ():
         if result.sent:  # the cache's cheap tokens are shared out once

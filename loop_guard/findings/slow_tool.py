@@ -32,7 +32,7 @@ def on_result(arrival: Arrival, result: Result, span: ToolSpan) -> Notices:
             subject=", ".join(names),
             step=span.step,
             message=f"{who} took {span.duration_ms / 1000:,.0f} s to return.",
-            fix="Give the tool a time limit or run it in the background, or mark it with `polls` if it waits.",
+            fix="Give the tool a time limit, or mark it with `polls` if it is meant to wait.",
         )
     ]
 

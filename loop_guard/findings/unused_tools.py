@@ -1,5 +1,6 @@
 """Definitions of tools that are never called make up much of what an agent sends."""
 
+import re
 from functools import lru_cache
 
 from msgspec import Struct, json
@@ -15,6 +16,7 @@ LEAST_TOKENS = 5_000
 LEAST_SHARE = 0.25
 """Of all input. Every agent has some tools that one task does not need."""
 NAMED = 5
+_DEFERRED = re.compile(rb'"defer_loading": ?true')
 
 
 class _Sent(Struct):
@@ -37,9 +39,9 @@ def on_step(arrival: Arrival, settled: Settled) -> Notices:
     sent: _Sent | None = arrival.agent.notes.get(__name__)
     if sent is None or sent.toolset.key != toolset.key:
         tokens = _tokens(toolset)
+        if sum(tokens.values()) > span.input_tokens * 1.5 or _DEFERRED.search(arrival.request.tools):
+            tokens = {}  # the provider loads definitions on demand, and bills only those
         sent = arrival.agent.notes[__name__] = _Sent(toolset, tokens, sum(tokens.values()))
-    if not sent.steps and sent.total_tokens > span.input_tokens * 1.5:
-        return ()  # the provider loads definitions on demand, and has not billed them
     cost = resent_nusd(span, sent.total_tokens)
     sent.cost_nusd = None if cost is None or sent.cost_nusd is None else sent.cost_nusd + cost
     sent.steps += 1
@@ -57,7 +59,7 @@ def on_rest(arrival: Arrival, settled: Settled | None) -> Notices:
     if tokens < LEAST_TOKENS or tokens * sent.steps < sent.input_tokens * LEAST_SHARE:
         return ()
     notice = Notice(
-        message=f"{len(unused)} of {len(sent.tokens)} tools were never called, and their definitions add about "
+        message=f"{len(unused)} of {len(sent.tokens)} tools were not called. Their definitions add about "
         f"{tokens:,} tokens to every step. The largest: {', '.join(f'`{name}`' for name in unused[:NAMED])}.",
         fix="Offer only the tools that the task needs, or load definitions on demand.",
         cost_nusd=None if sent.cost_nusd is None else sent.cost_nusd * tokens // sent.total_tokens,

@@ -35,7 +35,7 @@ def on_rest(arrival: Arrival, settled: Settled | None) -> Notices:
         Notice(
             subject=failed,
             message=f"The agent claimed success right after `{failed}` failed at step {tip.span.step}.",
-            fix="Check the outcome yourself, and tell the agent to report a failed call and to verify its work.",
+            fix="Check the outcome yourself, and tell the agent to report a call that failed.",
             excerpt=said,
         )
     ]

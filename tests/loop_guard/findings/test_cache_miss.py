@@ -1,0 +1,115 @@
+import pytest
+
+from tests.support.findings import CACHE_READ, CACHE_WRITE, INPUT, MARK, Talk, tool
+
+RULES = "Be careful with the files. " * 100
+TOOLS = [tool("read"), tool("edit")]
+
+
+def system(time):
+    return [{"type": "text", "text": f"{RULES}It is {time} now. {RULES}", **MARK}]
+
+
+def warm(**fields):
+    talk = Talk(system=system("10:15"), tools=TOOLS, **fields)
+    talk.use(written=20_000, fresh=0, result="first " * 2000)
+    talk.use(read=20_000, fresh=0)
+    return talk
+
+
+def test_a_time_in_the_system_prompt():
+    talk = warm()
+    talk.fields["system"] = system("10:16")
+    talk.use(written=20_100, fresh=0)
+    (found,) = talk.findings()
+    assert (found.rule, found.step, found.subject) == ("cache_miss", 3, "system prompt")
+    assert "characters 2,689 to 2,720" in found.message and len(RULES + "It is 10:16") == 2711
+    assert "10:16" in found.excerpt and "10:16" not in found.message
+    assert found.cost_nusd == 20_000 * (CACHE_WRITE - CACHE_READ)
+
+
+@pytest.mark.parametrize(
+    ("tools", "words"),
+    [
+        (TOOLS[::-1], "order"),
+        ([*TOOLS, tool("run")], "`run` was added"),
+        (TOOLS[:1], "`edit` was taken out"),
+        ([TOOLS[0], tool("edit", "New words.")], "definition of `edit`"),
+    ],
+)
+def test_a_change_of_tools(tools, words):
+    talk = warm()
+    talk.fields["tools"] = tools
+    talk.use(written=20_100)
+    (found,) = talk.findings()
+    assert found.subject == "tools" and words in found.message
+
+
+def test_an_edited_message_costs_only_what_was_not_read():
+    talk = warm()
+    talk.messages[2]["content"][0]["content"] = "other " * 2000
+    talk.use(read=17_000, written=3100, fresh=0)
+    (found,) = talk.findings()
+    assert "message 3 (role tool)" in found.message
+    assert found.cost_nusd == 3000 * (CACHE_WRITE - CACHE_READ)
+
+
+def test_a_cache_that_needs_no_marks_and_so_never_got_a_hit():
+    talk = Talk(model="automatic")
+    for minute in range(3):
+        talk.fields["system"] = f"It is 10:1{minute}. {RULES}"
+        talk.use(fresh=5000 + minute * 100)
+    assert talk.cost("cache_miss") == (5000 + 5100) * (INPUT - CACHE_READ)
+
+
+def test_a_moved_mark_and_a_respelling_are_no_change():
+    talk = warm()
+    talk.messages[0]["content"] = [{"type": "text", "text": talk.messages[0]["content"], **MARK}]
+    talk.fields |= {"system": system("10:15")[0]["text"], "tools": [TOOLS[0], TOOLS[1] | MARK]}
+    talk.use(written=20_100)
+    assert not talk.findings()
+
+
+@pytest.mark.parametrize(("after_s", "usage"), [(0, {"read": 20_000}), (301, {"written": 20_100})])
+def test_a_change_that_cost_nothing_or_came_after_the_cache_expired(after_s, usage):
+    talk = warm()
+    talk.fields["system"] = system("10:16")
+    talk.now_us += after_s * 1_000_000
+    talk.use(**usage)
+    assert not talk.findings("cache_miss")
+
+
+def test_a_small_late_change_is_not_blamed_for_a_whole_miss():
+    talk = warm()
+    talk.use(read=20_000)
+    talk.messages[4]["content"][0]["content"] = "fine"
+    talk.use(written=20_200)
+    assert not talk.findings()
+
+
+def test_after_a_reload_it_names_the_part_and_no_characters():
+    talk = warm()
+    talk.reload()
+    talk.use(read=20_000, fresh=0)
+    talk.reload()
+    talk.fields["system"] = system("10:16")
+    talk.use(written=20_100)
+    (found,) = talk.findings()
+    assert found.message.endswith("changed in the system prompt.")
+
+
+def test_a_long_prefix_that_is_never_cached():
+    talk = Talk()
+    for _ in range(19):
+        talk.use(fresh=20_000)
+    talk.finish(fresh=20_000)
+    assert {found.subject for found in talk.findings()} == {"never cached"}
+    assert talk.cost("cache_miss") == 17 * 20_000 * (INPUT - CACHE_READ)
+
+
+@pytest.mark.parametrize(("model", "tokens"), [("claude-mock", 5000), ("automatic", 20_000)])
+def test_a_short_prefix_or_a_cache_that_the_client_cannot_turn_on(model, tokens):
+    talk = Talk(model=model)
+    for _ in range(6):
+        talk.use(fresh=tokens)
+    assert not talk.findings()
