@@ -123,6 +123,8 @@ class Request(Struct, kw_only=True):
     """The dearest kind of cache write that the request asks for."""
     lacks_usage: bool = False
     """A stream that reports no usage unless we ask for it."""
+    background: bool = False
+    """The provider works on it alone, and a later request fetches the reply."""
 
 
 class Usage(Struct, gc=False):

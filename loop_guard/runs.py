@@ -29,7 +29,7 @@ HALT = "halt"
 
 def until_resumed(stop: Event) -> bool:
     """Stops that only a resume of this very run lifts: a person's, and one for a denied tool call."""
-    return stop.rule == "tools" or (stop.rule == "human" and stop.subject != HALT)
+    return bool(stop.subject) if stop.rule == "tools" else stop.rule == "human" and stop.subject != HALT
 
 
 class Resume(Struct, array_like=True, gc=False):
@@ -80,7 +80,8 @@ class Agent:
         self.run = run
         self.number = started.agent
         self.kind = started.kind
-        self.name = started.name
+        self.name = started.client_id or started.name
+        """As `Caller.agent` has it."""
         self.parent_span_id = started.parent_span_id
         parent = None if started.parent_agent is None else run.agents.get(started.parent_agent)
         self.family: int = parent.family if parent else self.number
@@ -132,10 +133,10 @@ class Run:
         self.granted_nusd = 0
         self.granted_steps = 0
         self.stop: Event | None = None
-        self.told: set[tuple[str, str, int]] = set()
-        """Events that are worth telling once: kind, rule, agent."""
-        self.tools_used: set[str] = set()
-        """Those whose results have come."""
+        self.told: set[tuple[str, str, str]] = set()
+        """Events that are worth telling once: kind, rule, subject."""
+        self.tools_used: dict[str, int] = {}
+        """The step that first asked for each."""
         self.edits: dict[tuple[int, int], list[Edit]] = {}
         # Not in the records:
         self.visitors = 0
@@ -191,6 +192,8 @@ class Run:
         self.steps = max(self.steps, span.step)
         self.step_costs.append(-1 if span.cost_nusd is None else span.cost_nusd)
         self.turns = max(self.turns, span.turn)
+        for call in span.calls:
+            self.tools_used.setdefault(call.name, span.step)
         if agent is None:
             return
         if span.new_turn:
@@ -207,7 +210,7 @@ class Run:
         agent.tips.append(Tip(agent, span))
 
     def _tool_span(self, span: ToolSpan, policy: Policy) -> None:
-        self.tools_used.add(span.name)
+        self.tools_used.setdefault(span.name, span.step)
         agent = self.agents.get(span.agent)
         if agent is None:
             return
@@ -237,4 +240,4 @@ class Run:
             agent.nudged_at = agent.steps
             agent.progress.forgive()
         else:
-            self.told.add((event.kind, event.rule, event.agent))
+            self.told.add((event.kind, event.rule, event.subject))

@@ -62,6 +62,18 @@ def find_actions(reply_text: str) -> tuple[ToolCall, ...]:
     return ()
 
 
+def possible_actions(reply_text: str) -> Iterator[ToolCall]:
+    """All that some agent might run. Agents differ on which block or notation counts."""
+    if "Calling tools:" in reply_text and (call := _in_json(reply_text.partition("Calling tools:")[2])):
+        yield call
+    if "<" in reply_text:
+        yield from _in_tags(reply_text)
+    if "Action" in reply_text and (call := _in_react(reply_text)):
+        yield call
+    if "```" in reply_text:
+        yield from (call for language, code in _fenced(reply_text) if (call := _in_block(language, code)))
+
+
 def confirms(
     reply_text: str, next_text: str, gap_s: float, known_text_agent: bool, offers_tools: bool
 ) -> bool:
@@ -135,12 +147,17 @@ def _in_fences(text: str) -> ToolCall | None:
     shell = other = None
     for language, code in _fenced(text):
         if language in _SHELLS:
-            shell = ToolCall("bash", code)
-        elif language in _LANGUAGES:
-            other = ToolCall(_LANGUAGES[language], code)
-        elif language == "json":
-            other = _in_json(code) or other
+            shell = _in_block(language, code)
+        else:
+            other = _in_block(language, code) or other
     return shell or other
+
+
+def _in_block(language: str, code: str) -> ToolCall | None:
+    if language == "json":
+        return _in_json(code)
+    name = "bash" if language in _SHELLS else _LANGUAGES.get(language)
+    return ToolCall(name, code) if name else None
 
 
 def _fenced(text: str) -> Iterator[tuple[str, str]]:

@@ -1,15 +1,19 @@
 """Tool rules: whether the calls in a reply may reach the agent, must wait for a person, or may not."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
+import re2
 from msgspec import Struct
 
+from loop_guard.arrival import Arrival
 from loop_guard.calls import Message, ToolCall
 from loop_guard.config.schema import Policy, ToolPolicy
-from loop_guard.text_actions import find_actions
-from loop_guard.toolsets import parse_arguments
+from loop_guard.text_actions import possible_actions
+from loop_guard.toolsets import NOT_JSON, parse_arguments
+
+NAMES_TOLD = 5
+NAME_CHARS = 80
 
 
 class Ruling(Struct):
@@ -18,33 +22,69 @@ class Ruling(Struct):
     """Those that the ruling is about."""
     reason: str
 
+    @property
+    def subject(self) -> str:
+        return _name(self.calls[0].name)
+
 
 def has_rules(policy: Policy) -> bool:
     return any(rules.action in ("approve", "deny") or "outbound" in rules.labels for _, rules in policy.tools)
 
 
-def calls_in(reply: Message) -> Sequence[ToolCall]:
-    """Both kinds: we cannot know that an agent will not run what is written in the text."""
-    return (*reply.calls, *find_actions(reply.text))
+def enforced(policy: Policy) -> bool:
+    return bool(policy.tools) and policy.mode == "enforce" and has_rules(policy)
+
+
+def rule_on_reply(arrival: Arrival, reply: Message, step: int) -> Ruling | None:
+    """`step` is the reply's own, or zero if it is none."""
+    return rule_on(arrival.policy, _calls_in(arrival, reply), _used_before(arrival, step))
 
 
 def rule_on(policy: Policy, calls: Sequence[ToolCall], used_before: Iterable[str]) -> Ruling | None:
-    """`used_before` names the tools that the run has called so far."""
-    actions = [_action(policy, call) for call in calls]
-    if denied := tuple(call for call, action in zip(calls, actions, strict=True) if action == "deny"):
-        return Ruling("deny", denied, f"The model called {_names(denied)}, which the policy denies.")
-    if held := tuple(call for call, action in zip(calls, actions, strict=True) if action == "approve"):
-        return Ruling("approve", held, f"The model called {_names(held)}, which needs approval.")
-    if outbound := tuple(call for call in calls if _labelled(policy, [call.name], "outbound")):
-        used = sorted(used_before)
+    """`used_before` names the tools that the run has called so far. It is read only when it matters."""
+    actions = [(call, _action(policy, call)) for call in calls]
+    if denied := tuple(call for call, action in actions if action == "deny"):
+        return Ruling("deny", denied, f"The model called {names(denied)}, which the policy denies.")
+    held = [call for call, action in actions if action == "approve"]
+    reasons = [f"The model called {names(held)}, which needs approval."] if held else []
+    if outbound := [(call, action) for call, action in actions if _labelled(policy, [call.name], "outbound")]:
+        used = sorted(set(used_before))
         private, untrusted = _labelled(policy, used, "private"), _labelled(policy, used, "untrusted")
         if private and untrusted:
-            reason = (
-                f"The model called {_names(outbound)}, which sends data out, after the run read private data "
-                f"(`{private}`) and untrusted content (`{untrusted}`)."
+            held += [call for call, action in outbound if action != "approve"]
+            reasons.append(
+                f"The model called {names(call for call, _ in outbound)}, which sends data out, after the "
+                f"run read private data (`{private}`) and untrusted content (`{untrusted}`)."
             )
-            return Ruling("approve", outbound, reason)
-    return None
+    return Ruling("approve", tuple(held), " ".join(reasons)) if held else None
+
+
+def names(calls: Iterable[ToolCall]) -> str:
+    """For a message. The model chose them, so they are bounded."""
+    distinct = list(dict.fromkeys(_name(call.name) for call in calls))
+    more = f" and {len(distinct) - NAMES_TOLD:,} more" if len(distinct) > NAMES_TOLD else ""
+    return ", ".join(f"`{name}`" for name in distinct[:NAMES_TOLD]) + more
+
+
+def _name(tool: str) -> str:
+    return tool[:NAME_CHARS] or "(no name)"
+
+
+def _calls_in(arrival: Arrival, reply: Message) -> list[ToolCall]:
+    """An agent with declared tools may fall back on the text, but only for a tool that it has."""
+    declared = arrival.toolset.specs if arrival.toolset and not arrival.agent.acts_in_text else None
+    in_text = [call for call in possible_actions(reply.text) if not declared or call.name in declared]
+    return [*reply.calls, *in_text]
+
+
+def _used_before(arrival: Arrival, step: int) -> Iterator[str]:
+    """The history counts too, since it may have begun elsewhere."""
+    yield from (name for name, first in arrival.run.tools_used.items() if not step or first < step)
+    for entry in range(len(arrival.history.keys)):
+        message = arrival.history.message(entry)
+        yield from (result.name for result in message.results if result.name)
+        if message.role == "assistant":
+            yield from (call.name for call in _calls_in(arrival, message))
 
 
 def _action(policy: Policy, call: ToolCall) -> str | None:
@@ -52,25 +92,33 @@ def _action(policy: Policy, call: ToolCall) -> str | None:
 
 
 def _applies(rules: ToolPolicy, call: ToolCall) -> bool:
-    """The pattern is tried on the JSON and on each text in it, so that escapes hide nothing."""
+    """The pattern is tried on the JSON and on the texts in it, so that escapes hide nothing.
+
+    To allow, all of those texts must match: a harmless note beside a command must not vouch for it.
+    """
     if rules.arguments is None:
         return True
-    pattern, pending = re.compile(rules.arguments), list[Any]([call.arguments, parse_arguments(call)])
+    search, allows = re2.compile(rules.arguments).search, rules.action == "allow"
+    if search(call.arguments):
+        return True
+    found = [bool(search(text)) for text in set(_texts(parse_arguments(call), words_too=not allows))]
+    return any(found) and (all(found) or not allows)
+
+
+def _texts(arguments: Any, words_too: bool) -> Iterator[str]:
+    pending = [] if arguments is NOT_JSON else [arguments]
     while pending:
         value = pending.pop()
-        if isinstance(value, str) and pattern.search(value):
-            return True
-        if isinstance(value, list):
-            # A command as a list of words reads as it would be typed.
-            pending += [*value, " ".join(word for word in value if isinstance(word, str))]
+        if isinstance(value, str):
+            yield value
         elif isinstance(value, dict):
             pending += value.values()
-    return False
+        elif isinstance(value, list):
+            if words := [item for item in value if isinstance(item, str)]:
+                yield " ".join(words)  # a command as a list of words reads as it would be typed
+            pending += [item for item in value if words_too or not isinstance(item, str)]
 
 
 def _labelled(policy: Policy, tools: Iterable[str], label: str) -> str:
-    return next((tool for tool in tools if any(label in r.labels for r in policy.rules_for(tool))), "")
-
-
-def _names(calls: Sequence[ToolCall]) -> str:
-    return ", ".join(f"`{name}`" for name in dict.fromkeys(call.name for call in calls))
+    having = (tool for tool in tools if any(label in rules.labels for rules in policy.rules_for(tool)))
+    return next(map(_name, having), "")

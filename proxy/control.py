@@ -68,6 +68,13 @@ class LiveControl:
             raise Refused("Every project is stopped. Resume everything first.")
         if run and run.project in halts:
             raise Refused(f'The whole project "{run.project}" is stopped. Resume the project first.')
+        if run is None and not (project in halts if project else halts):
+            stopped = ", ".join(f'"{name}"' for name in halts)
+            raise Refused(
+                f'The project "{project}" is not stopped. Stopped: {stopped or "none"}.'
+                if project
+                else "No project is stopped. A stopped run is resumed by its id."
+            )
         grants = [dollars(granted_nusd)] * bool(granted_nusd) + [f"{granted_steps:,} steps"] * bool(
             granted_steps
         )

@@ -1,10 +1,10 @@
 """In a project with tool rules, a reply reaches the client only when it is whole and has been checked."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-import aiohttp
 from aiohttp import web
 
 from loop_guard.calls import Request
@@ -13,9 +13,39 @@ from proxy.approvals import Approvals, Held
 from proxy.call import Call
 from proxy.exchange import Exchange, response, stream_headers
 from proxy.refusals import Answer, stop_message
+from proxy.target import Target, read_caller
+from proxy.upstreams import Source
 from proxy.wire.base import Wire
+from proxy.wire.clients import identify
 
 HEARTBEAT_S = 10.0
+_BROKE_OFF = "the upstream ended its reply early, and the project's tool rules let no part of one through."
+_STORED_OUTPUT = re.compile(
+    r"/(?:responses|chat/+completions)(?:/+([^/]+)(?:/+cancel)?/*\Z|(?![^/]))|/conversations/.*/items",
+    re.IGNORECASE,
+)
+"""Where a provider gives out replies again. The group is the id, when the path names just one reply."""
+
+
+def bars_fetch(
+    request: web.BaseRequest, target: Target, approvals: Approvals, exchange: Exchange
+) -> web.StreamResponse | None:
+    """The refusal of a request that could bring a withheld reply, whose id a heartbeat may have told."""
+    found = _STORED_OUTPUT.search(target.path)
+    if found is None or not (request.method == "GET" or target.path.lower().rstrip("/").endswith("/cancel")):
+        return None
+    client = identify(request.headers)
+    if approvals.may_fetch(read_caller(target, request.headers, client).project, found[1] or ""):
+        return None
+    message = (
+        "loop-guard: under tool rules, a stored reply can be fetched only by its id, and only if this "
+        "server has let it through since it started. Your API key is fine."
+    )
+    return exchange.refuse(client.stop_status, "tools", message, [])
+
+
+def _reply_id(call: Call) -> str:
+    return reply.id if (reply := call.reply_so_far()) else ""
 
 
 class Withholding:
@@ -25,41 +55,43 @@ class Withholding:
         self._named_the_reply = False
         self._silent_until = asyncio.get_running_loop().time() + approvals.silence_s
 
-    async def collect(self, source: aiohttp.ClientResponse, call: Call) -> Answer:
+    async def collect(self, source: Source, call: Call) -> Answer:
         call.open_stream(source.status, source.headers.get("content-encoding", ""))
         answer = Answer(source.status, b"", list(stream_headers(source, call).items()))
-        async with self._kept_alive(call.arrival.request, [*answer.headers, *call.headers()], call.reply_id):
+        if not call.sends_decoded:  # a coding that we do not know
+            call.close_stream()
+            return answer
+        headers = [*answer.headers, *call.headers()]
+        async with self._kept_alive(call.arrival.request, headers, lambda: _reply_id(call)):
             chunks = [call.feed(chunk) async for chunk in source.content.iter_any()]
         answer.body = b"".join([*chunks, call.close_stream()])
         answer.headers += call.headers()
         return answer
 
     async def check(self, call: Call, answer: Answer) -> web.StreamResponse:
-        reply = call.settled.reply if call.settled else None
-        if reply is None or not (reply.finish or reply.error or reply.usage):
+        reply, settled = call.reply_so_far(), call.settled
+        if settled and settled.span.outcome == "error" and not (reply and reply.finish):
+            return self._exchange.refuse(502, "bad_gateway", f"loop-guard: {_BROKE_OFF}", call.headers())
+        if not (settled and reply and (reply.finish or reply.usage)):
             what = "a background job" if call.pending else "a reply that cannot be read"
             message = f"loop-guard withheld {what}, because the project's tool rules cannot be checked on it."
             return self._exchange.refuse(self._stop_status, "tools", message, call.headers())
-        outcome = self._approvals.check(call.arrival, reply, answer)
+        outcome = self._approvals.check(call.arrival, reply, settled.span.step, answer)
         if isinstance(outcome, Held):
             return await self.wait_for(outcome)
         return await self._deliver(answer, outcome, call.arrival.run.trace_id)
 
     async def wait_for(self, held: Held) -> web.StreamResponse:
-        held.clients += 1
-        try:
-            async with self._kept_alive(held.arrival.request, held.answer.headers, lambda: held.reply_id):
-                await held.decided.wait()
-        finally:
-            held.clients -= 1
-        return await self._deliver(held.answer, self._approvals.outcome(held), held.shown.trace_id)
+        async with self._kept_alive(held.arrival.request, held.answer.headers, lambda: held.reply_id):
+            verdict = await self._approvals.outcome(held)
+        return await self._deliver(held.answer, verdict, held.shown.trace_id)
 
     async def _deliver(self, answer: Answer, verdict: Verdict | None, trace_id: str) -> web.StreamResponse:
         exchange = self._exchange
         if verdict:
             ours = [header for header in answer.headers if header[0].startswith("x-loop-guard-")]
             if verdict.action == "wait":
-                return exchange.refuse(503, "shutting_down", f"{verdict.message} Send the call again.", ours)
+                return exchange.refuse(503, "ask_again", f"{verdict.message} Send the call again.", ours)
             return exchange.refuse(self._stop_status, verdict.rule, stop_message(verdict, trace_id), ours)
         if exchange.reply is None:
             return response(answer)

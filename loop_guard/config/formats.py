@@ -1,9 +1,10 @@
 """Checks on text values, by the `format` that the schema gives them. Each returns the value to keep."""
 
-import re
 from collections.abc import Callable, Mapping
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
+
+import re2
 
 from loop_guard.config.errors import nearest, quoted
 
@@ -21,10 +22,16 @@ def _zone(name: str) -> str:
 
 
 def _regex(pattern: str) -> str:
+    """RE2, whose time is linear in the text: these patterns run on what a model wrote."""
+    quiet = re2.Options()
+    quiet.log_errors = False
     try:
-        re.compile(pattern)
-    except (re.error, OverflowError) as error:
-        raise ValueError(f"not a regular expression: {error}") from None
+        re2.compile(pattern, quiet)
+    except re2.error as error:
+        cause = quoted(error.args[0].decode(errors="replace"))
+        raise ValueError(
+            f"not a regular expression in RE2 syntax, which has no look-around or back-references: {cause}"
+        ) from None
     return pattern
 
 

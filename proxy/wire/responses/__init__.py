@@ -28,6 +28,7 @@ class _Body(Struct):
     previous_response_id: Any = None
     conversation: Any = None
     service_tier: Any = None
+    background: Any = None
 
 
 _BODY = Envelope(_Body)
@@ -55,6 +56,7 @@ class Responses(OpenAIFormat):
             continues=string(fields.previous_response_id),
             conversation=string(fields.conversation) or string(mapping(fields.conversation).get("id")),
             service_tier=string(fields.service_tier).lower(),
+            background=bool(fields.background),
         )
 
     def read_entry(self, entry: Json) -> Message:
