@@ -56,6 +56,12 @@ def add_runs(store: Store, config: Config, runs: Sequence[Sequence[Record]]) -> 
     return added
 
 
+def live_only(records: Sequence[Record]) -> Sequence[Record]:
+    """For the store's subscribers. An imported run comes whole, in one batch, and its events are old."""
+    imported = {r.trace_id for r in records if type(r) is RunOpened and r.grouped_by == "import"}
+    return [record for record in records if record.trace_id not in imported] if imported else records
+
+
 def _ids(run: list[Record]) -> list[str]:
     """Its own, and the one that it had where it was recorded."""
     opened = run[0]

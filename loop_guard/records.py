@@ -59,6 +59,10 @@ class AgentStarted(Fact):
     parent_agent: int | None = None
     parent_span_id: str = ""
     """The tool span that started it."""
+    client_id: str = ""
+    """What the client's headers call it, when they also give it a `name` that people can read."""
+    title: str = ""
+    """The run's title, on a main agent that was not the first to call."""
 
 
 class CallStarted(Fact):
@@ -148,6 +152,10 @@ class ModelSpan(Fact):
     """The provider's id of the reply, if it is one that no other reply can have."""
     traceparent: str = ""
     """`TRACE-SPAN`, from the call's header of that name."""
+    asked_model: str = ""
+    """The request's model, when the reply names another."""
+    asked_tokens: int = 0
+    """The estimate of the input by which the call was judged."""
 
 
 class ToolSpan(Fact):

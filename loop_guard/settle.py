@@ -70,7 +70,10 @@ def settle(arrival: Arrival, ending: Ending, prices: PriceBook) -> Settled:
         prompt_keep=min(arrival.keep, len(arrival.agent.keys)),
         system_key=arrival.system_key,
         tools_key=arrival.toolset.key if arrival.toolset else b"",
+        asked_tokens=arrival.input_tokens,
     )
+    if span.model != request.model:
+        span.asked_model = request.model
     if reply and links.is_unique(reply.id):
         span.reply_id = reply.id
     if incoming.caller.traceparent:

@@ -117,10 +117,14 @@ def _cannot_price(arrival: Arrival, rule: str) -> Verdict | None:
             remedy="Send a valid request.",
         )
     if arrival.price is None and not incoming.upstream.free:
-        return Verdict(
-            rule=rule,
-            message=f'The model "{arrival.model}" has no price, so it cannot be held to {rule}.',
-            remedy=unpriced_hint(incoming.upstream_name, arrival.model),
-            subject=arrival.model,
-        )
+        return unpriced(rule, incoming.upstream_name, arrival.model)
     return None
+
+
+def unpriced(rule: str, upstream_name: str, model: str) -> Verdict:
+    return Verdict(
+        rule=rule,
+        message=f'The model "{model}" has no price, so it cannot be held to {rule}.',
+        remedy=unpriced_hint(upstream_name, model),
+        subject=model,
+    )
