@@ -1,8 +1,7 @@
 """One request on its way upstream, and its reply on the way back."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
-import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
@@ -13,25 +12,35 @@ from proxy.call import Call
 from proxy.pipeline import MAX_REQUEST_BYTES
 from proxy.refusals import Answer, refusal
 from proxy.target import Target
+from proxy.upstreams import Source, Upstreams
 from proxy.wire.base import Wire
 from proxy.wire.encoding import TooLargeError
 
 _ONE_HOP = ("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection")
 _FRAMING = ("te", "trailer", "transfer-encoding", "upgrade", "host", "expect")
 _OURS = ("x-loop-guard-project", "x-loop-guard-run", "x-loop-guard-agent")
-_NOT_FORWARDED = frozenset(_ONE_HOP + _FRAMING + _OURS)
+_OUR_REPLY = (
+    "x-loop-guard-trace-id",
+    "x-loop-guard-steps",
+    "x-loop-guard-steps-left",
+    "x-loop-guard-budget-left-usd",
+)
+_NOT_FORWARDED = frozenset(_ONE_HOP + _FRAMING + _OURS + _OUR_REPLY)
+_RAW_NOT_FORWARDED = frozenset(name.encode() for name in _NOT_FORWARDED)
+_RAW_NOT_FORWARDED_WHEN_READ = _RAW_NOT_FORWARDED | {b"content-length"}
+_RAW_NOT_FORWARDED_WHEN_CHANGED = _RAW_NOT_FORWARDED_WHEN_READ | {b"content-encoding"}
 
 
-def onward(headers: Mapping[str, str]) -> CIMultiDict[str]:
-    return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in _NOT_FORWARDED])
+def onward(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [pair for pair in headers.items() if pair[0].lower() not in _NOT_FORWARDED]
 
 
 def response(answer: Answer) -> web.Response:
     return web.Response(status=answer.status, body=answer.body, headers=answer.headers)
 
 
-def stream_headers(source: aiohttp.ClientResponse, call: Call) -> CIMultiDict[str]:
-    headers = onward(source.headers)
+def stream_headers(source: Source, call: Call) -> CIMultiDict[str]:
+    headers = CIMultiDict(onward(source.headers))
     if call.metered:  # with no length, the client cannot take the reply as whole before it is recorded
         headers.popall("content-length", None)
     if call.sends_decoded:
@@ -42,13 +51,13 @@ def stream_headers(source: aiohttp.ClientResponse, call: Call) -> CIMultiDict[st
 class Exchange:
     def __init__(
         self,
-        session: aiohttp.ClientSession,
+        pool: Upstreams,
         request: web.BaseRequest,
         target: Target,
         upstream: Upstream,
         wire: Wire,
     ) -> None:
-        self._session, self._request, self._target = session, request, target
+        self._upstreams, self._request, self._target = pool, request, target
         self._upstream, self._wire = upstream, wire
         self._body: bytes | None = None
         self.reply: web.StreamResponse | None = None
@@ -62,46 +71,40 @@ class Exchange:
 
     async def read_body(self) -> bytes:
         chunks, room, content = [], MAX_REQUEST_BYTES, self._request.content
-        if (self._request.content_length or 0) > room:
+        if int(self._request.headers.get("content-length", 0)) > room:
             raise TooLargeError
-        while chunk := await content.readany():
-            chunks.append(chunk)
+        while not content.at_eof():
+            chunks.append(chunk := await content.readany())
             room -= len(chunk)
             if room < 0:
                 raise TooLargeError
         self._body = b"".join(chunks)
         return self._body
 
-    async def send(self, changed: bytes | None = None) -> aiohttp.ClientResponse:
+    def send(self, changed: bytes | None = None) -> Awaitable[Source]:
         """A body that was not read is streamed."""
-        request, base = self._request, self._upstream.url
-        headers = onward(request.headers)
-        if changed is not None:
-            headers.popall("content-encoding", None)
-            headers.popall("content-length", None)
-        body = self._body if changed is None else changed
-        return await self._session.request(
-            request.method,
-            URL(base + self._target.rest, encoded=True),
-            data=request.content if body is None and request.body_exists else body,
-            headers=headers,
-            allow_redirects=False,
-            proxy=upstreams.proxy_for(base),
-        )
+        request, body = self._request, self._body if changed is None else changed
+        dropped = _RAW_NOT_FORWARDED if body is None else _RAW_NOT_FORWARDED_WHEN_READ
+        dropped = dropped if changed is None else _RAW_NOT_FORWARDED_WHEN_CHANGED
+        lines = [b"%s: %s\r\n" % pair for pair in request.raw_headers if pair[0].lower() not in dropped]
+        if body is not None:
+            lines.append(b"Content-Length: %d\r\n" % len(body))
+        sent = request.content if body is None and request.body_exists else body or b""
+        return self._upstreams.send(self._upstream.url, request.method, self._target.rest, lines, sent)
 
     async def begin(self, status: int, headers: Mapping[str, str]) -> web.StreamResponse:
         reply = self.reply = web.StreamResponse(status=status, headers=headers)
         await reply.prepare(self._request)
         return reply
 
-    async def stream(self, source: aiohttp.ClientResponse, call: Call | None = None) -> web.StreamResponse:
+    async def stream(self, source: Source, call: Call | None = None) -> web.StreamResponse:
         """Reads no further than the client does, so a slow reader slows the upstream and fills no buffer."""
         if call:
             call.open_stream(source.status, source.headers.get("content-encoding", ""))
             headers = stream_headers(source, call)
             headers.update(call.headers())
-        reply = await self.begin(source.status, headers if call else onward(source.headers))
-        read, write = source.content.readany, reply.write
+        reply = await self.begin(source.status, headers if call else CIMultiDict(onward(source.headers)))
+        read, write = source.content.readany, self._request.writer.write
         while chunk := await read():
             if passed := (call.feed(chunk) if call else chunk):
                 self._last_sent = passed

@@ -1,8 +1,8 @@
 """The reverse proxy: routes a request, takes it through the pipeline and moves its bytes."""
 
 import asyncio
+from time import perf_counter
 
-import aiohttp
 from aiohttp import web
 
 from proxy import upstreams, wire
@@ -13,18 +13,19 @@ from proxy.pipeline import MAX_REQUEST_BYTES, Pipeline, read_call
 from proxy.refusals import Answer, refusal
 from proxy.retry_after import retry_after_s
 from proxy.target import BadTargetError, read_caller, read_target
+from proxy.upstreams import Source, Upstreams
 from proxy.wire.base import UnreadableError
 from proxy.wire.clients import identify
 from proxy.wire.encoding import TooLargeError
 from proxy.withholding import Withholding, bars_fetch
 
-_BROKEN = (aiohttp.ClientError, ConnectionError, TimeoutError, UnreadableError, TooLargeError)
+_BROKEN = (*upstreams.BROKEN, UnreadableError, TooLargeError)
 
 
 class Relay:
-    def __init__(self, pipeline: Pipeline, session: aiohttp.ClientSession) -> None:
+    def __init__(self, pipeline: Pipeline, pool: Upstreams) -> None:
         self._pipeline = pipeline
-        self._session = session
+        self._upstreams = pool
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
@@ -54,7 +55,7 @@ class Relay:
         if "expect" in headers:
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
-        exchange = Exchange(self._session, request, target, upstream, endpoint.wire)
+        exchange = Exchange(self._upstreams, request, target, upstream, endpoint.wire)
         if endpoint.use in ("free", "retrieve"):
             if (refused := bars_fetch(request, target, pipeline.approvals, exchange)) is not None:
                 return refused
@@ -62,12 +63,14 @@ class Relay:
 
         client = identify(headers)
         body = await exchange.read_body() if endpoint.use == "model" else b""
+        arrived = perf_counter()
         incoming = read_call(endpoint, target, upstream, read_caller(target, headers, client), headers, body)
         if held := pipeline.approvals.resent(incoming):
             return await Withholding(
                 exchange, pipeline.approvals, endpoint.wire, client.stop_status
             ).wait_for(held)
         call = await pipeline.admit(incoming, endpoint, client.stop_status)
+        pipeline.admissions.add(perf_counter() - arrived)
         if isinstance(call, Answer):
             return response(call)
         try:
@@ -90,7 +93,7 @@ class Relay:
         approvals = self._pipeline.approvals
         withholding = Withholding(exchange, approvals, call.wire, call.stop_status) if call.withheld else None
         while True:
-            async with await exchange.send(call.changed_body()) as source:
+            with await exchange.send(call.changed_body()) as source:
                 if _comes_whole(source, call):
                     body = await _read_whole(source, call)
                     coding = source.headers.get("content-encoding", "")
@@ -109,8 +112,8 @@ class Relay:
 async def _pass_through(exchange: Exchange, background: Call | None) -> web.StreamResponse:
     """For what is never billed, although it may bring the result of a background call."""
     try:
-        async with await exchange.send() as source:
-            if background and source.status == 200 and source.content_type == "application/json":
+        with await exchange.send() as source:
+            if background and source.status == 200 and "json" in source.headers.get("content-type", ""):
                 return response(_whole(source, await _read_whole(source, background), background))
             return await exchange.stream(source)
     except CutOff:
@@ -120,7 +123,7 @@ async def _pass_through(exchange: Exchange, background: Call | None) -> web.Stre
         return exchange.fail(exchange.failure(error), [])
 
 
-def _comes_whole(source: aiohttp.ClientResponse, call: Call) -> bool:
+def _comes_whole(source: Source, call: Call) -> bool:
     if not call.metered or source.status >= 300:
         return call.metered
     if call.arrival.request.stream or "event-stream" in source.headers.get("content-type", ""):
@@ -128,20 +131,18 @@ def _comes_whole(source: aiohttp.ClientResponse, call: Call) -> bool:
     return "content-length" in source.headers or source.content.is_eof()
 
 
-async def _read_whole(source: aiohttp.ClientResponse, call: Call) -> bytes:
+async def _read_whole(source: Source, call: Call) -> bytes:
     call.status = source.status
     chunks, size, content = [], 0, source.content
-    while chunk := await content.readany():
-        chunks.append(chunk)
+    while not content.at_eof():
+        chunks.append(chunk := await content.readany())
         size += len(chunk)
         call.check_size(size)
     return b"".join(chunks)
 
 
-def _whole(source: aiohttp.ClientResponse, body: bytes, call: Call) -> Answer:
+def _whole(source: Source, body: bytes, call: Call) -> Answer:
     if source.status >= 400:
         call.retry_after_s = retry_after_s(source.headers, now_us())
     call.take_whole(source.status, body, source.headers.get("content-encoding", ""))
-    headers = onward(source.headers)
-    headers.update(call.headers())
-    return Answer(source.status, body, list(headers.items()))
+    return Answer(source.status, body, onward(source.headers) + call.headers())

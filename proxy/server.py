@@ -22,6 +22,7 @@ from loop_guard.engine import Engine
 from loop_guard.prices import PRICE_FILE, PriceBook
 from proxy import logs, upstreams
 from proxy.addresses import Addresses, make_token, read_token
+from proxy.alerts.watch import alerting
 from proxy.clock import now_us
 from proxy.control import LiveControl
 from proxy.launch import lending
@@ -82,6 +83,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         routers = [lending.router(pipeline.lent_upstreams)]
         app = create_app(store, policy_file, control, token, extra_routers=routers)
         await stack.enter_async_context(_dashboard(app, dashboard_socket))
+        await stack.enter_async_context(alerting(pipeline.engine, store, addresses.dashboard_url))
         await stack.enter_async_context(_relay(pipeline, proxy_socket, settings.drain_s))
         for chore in (_watch_policy(policy_file, control), _keep_up(pipeline), _prune(control)):
             stack.callback(asyncio.create_task(chore).cancel)
@@ -134,9 +136,9 @@ def _url(listener: socket.socket) -> str:
 
 @asynccontextmanager
 async def _relay(pipeline: Pipeline, listener: socket.socket, drain_s: float) -> AsyncIterator[None]:
-    async with upstreams.open_session() as session:
+    async with upstreams.Upstreams() as pool:
         server = web.Server(
-            Relay(pipeline, session).handle,
+            Relay(pipeline, pool).handle,
             handler_cancellation=True,
             access_log=None,
             logger=logs.relay_logger(),

@@ -1,43 +1,137 @@
-"""Connections to upstreams: pooled, verified, and adding nothing to a request."""
+"""Connections to upstreams: pooled, verified, and adding nothing to a request.
 
+aiohttp's connector and parser do the work. Its `ClientSession` is left out: cookies, redirects, default
+headers and URL rebuilding are nothing that a relay wants, and they cost a third of a bare relay's CPU.
+"""
+
+import asyncio
 import os
 import ssl
 import urllib.request
+from collections.abc import Sequence
 from functools import lru_cache
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
+from multidict import CIMultiDictProxy
 from yarl import URL
 
 CONNECT_S = 30
 IDLE_S = 30
+_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=CONNECT_S)
+_HEADER_BYTES = 1 << 16
+
+BROKEN = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, ConnectionError, TimeoutError)
+"""What sending to an upstream, or reading from one, can raise."""
 
 
-def open_session() -> aiohttp.ClientSession:
-    """The system's certificate authorities apply, and those in `SSL_CERT_FILE` or `SSL_CERT_DIR`."""
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_S, ttl_dns_cache=60),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_S),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
-        skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
-        max_line_size=1 << 16,
-        max_field_size=1 << 16,
-    )
+class Source:
+    """An upstream's reply. Closing it before its end hangs up, which ends the call there."""
+
+    __slots__ = ("_connection", "content", "headers", "status")
+
+    def __init__(
+        self,
+        connection: Connection,
+        status: int,
+        headers: CIMultiDictProxy[str],
+        content: aiohttp.StreamReader,
+    ) -> None:
+        self._connection, self.status, self.headers, self.content = connection, status, headers, content
+
+    def __enter__(self) -> "Source":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        transport = self._connection.transport
+        if transport and transport.get_write_buffer_size():  # it answered before it had read the request
+            transport.abort()
+            self._connection.close()
+        else:
+            self._connection.release()
 
 
-@lru_cache(maxsize=256)
-def proxy_for(base_url: str) -> str | None:
-    """By `HTTPS_PROXY` and `NO_PROXY`. aiohttp's own look-up costs a thread hop a call and reads `.netrc`."""
+class Upstreams:
+    """The system's certificate authorities apply, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`."""
+
+    def __init__(self) -> None:
+        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_S, ttl_dns_cache=60)
+        self._route = lru_cache(maxsize=256)(_route)
+
+    async def __aenter__(self) -> "Upstreams":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._connector.close()
+
+    async def send(
+        self,
+        base_url: str,
+        method: str,
+        rest: str,
+        lines: Sequence[bytes],
+        body: bytes | aiohttp.StreamReader,
+    ) -> Source:
+        """`lines` are the headers, `Content-Length` among them unless a streamed body has no known length."""
+        route, prefix = self._route(base_url)
+        connection = await self._connector.connect(route, [], _TIMEOUT)
+        try:
+            protocol = connection.protocol
+            assert protocol is not None and protocol.transport is not None
+            protocol.set_response_params(
+                skip_payload=method == "HEAD",
+                read_until_eof=True,
+                auto_decompress=False,
+                max_line_size=_HEADER_BYTES,
+                max_field_size=_HEADER_BYTES,
+            )
+            target = prefix + rest if prefix or rest[:1] == "/" else "/" + rest
+            start = f"{method} {target} HTTP/1.1\r\nHost: {route.headers['Host']}\r\n"
+            if credentials := route.proxy and route.headers.get("Proxy-Authorization"):
+                start += f"Proxy-Authorization: {credentials}\r\n"
+            head = b"".join([start.encode(errors="surrogateescape"), *lines])
+            if isinstance(body, bytes):
+                protocol.transport.writelines((head + b"\r\n", body))
+            else:
+                await _upload(protocol, head, body)
+            while (reply := await protocol.read())[0].code < 200:
+                pass
+            return Source(connection, reply[0].code, reply[0].headers, reply[1])
+        except BaseException:
+            connection.close()
+            raise
+
+
+def _route(base_url: str) -> tuple[aiohttp.ClientRequest, str]:
+    """What the connector needs to know, and what goes before the client's path."""
     url = URL(base_url)
-    if url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host or ""):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
+    direct = url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host or "")
+    proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+    proxy_url = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+    route = aiohttp.ClientRequest("GET", url, proxy=proxy_url, loop=asyncio.get_running_loop())
+    origin = str(url.origin()) if proxy and url.scheme == "http" else ""
+    return route, origin + url.raw_path.rstrip("/")
+
+
+async def _upload(protocol: ResponseHandler, head: bytes, body: aiohttp.StreamReader) -> None:
+    writer = StreamWriter(protocol, asyncio.get_running_loop())
+    sized = b"\r\ncontent-length:" in head.lower()
+    await writer.write(head + (b"\r\n" if sized else b"Transfer-Encoding: chunked\r\n\r\n"))
+    if not sized:
+        writer.enable_chunking()
+    try:
+        async for chunk in body.iter_any():
+            await writer.write(chunk)
+        await writer.write_eof()
+    except ConnectionError:
+        if not len(protocol):  # otherwise it has refused the upload, and its reply says why
+            raise
 
 
 def never_sent(error: Exception) -> bool:
-    return isinstance(
-        error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError
-    )
+    return isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError | TimeoutError)
 
 
 def cause(error: Exception) -> str:
