@@ -44,10 +44,11 @@ def step_cost(data_dir, rate, seconds):
         store.flush()
         served = time.process_time() - cpu - idle
     total, each = time.process_time() - cpu - idle, 1e6 / len(steps)
+    before, after = (size // len(steps) for size in compact(data_dir))
     print(
         f"{rate} steps/s: {total * each:.0f} us a step ({served * each:.0f} before the closing checkpoint, "
         f"{(caller - idle) * each:.0f} on the caller's thread), "
-        f"{store.health().size_bytes // len(steps)} bytes a step"
+        f"{before} bytes a step, {after} after compact"
     )
 
 

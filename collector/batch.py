@@ -11,13 +11,14 @@ from msgspec.structs import asdict, astuple
 
 from collector.contents import add_contents
 from collector.migrations import SPEND_BUCKET_US
+from collector.otlp.counting import Counting
 from collector.reading import select
 from collector.repair import repaired
 from collector.seen import Seen
 from collector.summary import RunRow
 from collector.tables import TABLES, among, append
 from collector.tally import Tally
-from loop_guard.records import Audit, Content, ModelSpan, Record
+from loop_guard.records import Audit, Content, ModelSpan, Record, ReportedSpan
 
 MAX_CONTENT_BYTES = 32 << 20
 """A message that does not fit DuckDB's memory limit would hold up every record behind it."""
@@ -32,6 +33,7 @@ class Batcher:
     def __init__(self, stored_contents: Seen) -> None:
         self._stored_contents = stored_contents
         self._recent: dict[str, Tally] = {}
+        self._counting = Counting()
 
     def forget(self) -> None:
         self._recent.clear()
@@ -54,6 +56,9 @@ class Batcher:
         contents = [pair for pair in by_type[Content] if len(pair[1].body) <= MAX_CONTENT_BYTES]
         add_contents(db, contents, self._stored_contents)
         _add_spend(db, by_type[ModelSpan], {row.trace_id for row in rows if row.grouped_by == "import"})
+        proxied, reported = ([span for _, span in by_type[kind]] for kind in (ModelSpan, ReportedSpan))
+        for trace_id in self._counting.take_back_doubles(db, proxied, reported):
+            self._recent.pop(trace_id, None)
         return len(by_type[Content]) - len(contents)
 
     def _summarize(self, db: DuckDBPyConnection, by_run: dict[str, list[tuple[int, Record]]]) -> list[RunRow]:

@@ -13,10 +13,14 @@ from collector.migrations import migrate
 
 FILE_NAME = "store.duckdb"
 
+_CHECKPOINT_AT = "48MB"
+_CHECKPOINT_ROOM_BYTES = 200_000_000
+
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
+    "checkpoint_threshold": _CHECKPOINT_AT,
     "memory_limit": "256MB",
     "threads": 2,
 }
@@ -25,9 +29,8 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 # the same content many times over.
 _LAYOUT = "STORAGE_VERSION 'v2.0.0', ROW_GROUP_SIZE 8192"
 
-_CHECKPOINT_ROOM_BYTES = 128 << 20
-
-_SLOW_COMPRESSION = "fsst,dict_fsst,dictionary,alp,alprd"
+_QUICK = "SET disabled_compression_methods = 'fsst,dict_fsst,dictionary,alp,alprd'"
+_SMALL = "SET zstd_min_string_length = 200"
 
 
 def lock_folder(data_dir: Path) -> FileLock:
@@ -64,14 +67,14 @@ class Database:
     def __init__(self, path: Path, *, compress: bool = False) -> None:
         """`compress` trades several times the CPU of each write for a smaller file."""
         self.path = path
-        self._disabled_compression = "" if compress else _SLOW_COMPRESSION
+        self._compression = _SMALL if compress else _QUICK
         self._open()
 
     def _open(self) -> None:
         self._checkpoints = True
         self._root = duckdb.connect(config=_SETTINGS | {"temp_directory": f"{self.path}.tmp"})
         try:
-            self._root.execute(f"SET disabled_compression_methods = '{self._disabled_compression}'")
+            self._root.execute(self._compression)
             attach(self._root, self.path, "store")
             with self.cursor() as db:
                 migrate(db)
@@ -92,7 +95,7 @@ class Database:
         """A checkpoint that runs out of space shuts readers out; a log that does only fails its commit."""
         roomy = shutil.disk_usage(self.path.parent).free > _CHECKPOINT_ROOM_BYTES
         if roomy != self._checkpoints:
-            db.execute("RESET checkpoint_threshold" if roomy else "SET checkpoint_threshold = '1GB'")
+            db.execute("SET checkpoint_threshold = ?", [_CHECKPOINT_AT if roomy else "1GB"])
             self._checkpoints = roomy
 
     def keep_private(self) -> None:

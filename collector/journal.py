@@ -92,12 +92,12 @@ class Journal:
         return batch
 
     def release(self, position: int, *, current_too: bool = False) -> None:
-        """Deletes the segments that end at or before `position`."""
+        """Deletes the segments that end at or before `position`. An empty one is about to be used."""
         with self._lock:
             if current_too and position == self.end:
                 self._end_segment()
             ends = self._starts[1:] + ([self.end] if self._descriptor is None else [])
-            used = [start for start, end in zip(self._starts, ends, strict=False) if end <= position]
+            used = [start for start, end in zip(self._starts, ends, strict=False) if start < end <= position]
             del self._starts[: len(used)]
         for start in used:
             self._path(start).unlink(missing_ok=True)

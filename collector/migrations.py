@@ -58,6 +58,8 @@ def _stored_columns(db: DuckDBPyConnection) -> set[tuple[str, str]]:
 
 
 def _add_new_fields(db: DuckDBPyConnection) -> None:
+    for record, table in TABLES.items():
+        db.execute(f"CREATE TABLE IF NOT EXISTS {table} (seq BIGINT, {column_list(record)})")
     columns = _stored_columns(db)
     for struct, table in _DERIVED.items():
         types = column_types(struct)

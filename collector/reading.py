@@ -10,11 +10,14 @@ from msgspec import Struct, structs
 from collector.summary import RunRow
 from collector.tables import TABLES, column_names
 from collector.tally import Tally
-from loop_guard.records import AskedCall, ModelSpan, Record
+from loop_guard.records import AskedCall, Event, ModelSpan, Record, ReportedSpan
 
 S = TypeVar("S", bound=Struct)
 
 MAX_LINKED_RUNS = 8
+
+_CRASHED = "loop-guard ended while this call was in flight. It is charged at its estimate."
+_UNDECIDED = "loop-guard ended before anyone decided. The agent never got the reply."
 
 
 def select(
@@ -37,6 +40,8 @@ def load_run(db: DuckDBPyConnection, trace_id: str) -> list[Record]:
     for run in select(db, RunRow, "runs", "trace_id = ?", [trace_id]):
         where = f"trace_id = ? AND seq BETWEEN {run.first_seq} AND {run.last_seq}"
         for struct, table in TABLES.items():
+            if struct is ReportedSpan:
+                continue
             rows = db.execute(f"SELECT seq, {column_names(struct)} FROM {table} WHERE {where}", [trace_id])
             numbered += [(row[0], _build(struct, row[1:])) for row in rows.fetchall()]
         if run.pruned_spans:
@@ -48,13 +53,17 @@ def load_run(db: DuckDBPyConnection, trace_id: str) -> list[Record]:
 def _pruned_total(run: RunRow, kept: list[Record]) -> ModelSpan:
     """Stands for the spans that were pruned, so that the run's spans still add up to what it used."""
     spans = [span for span in kept if isinstance(span, ModelSpan) and span.kind != "unmetered"]
-    cost_nusd = run.cost_nusd and run.cost_nusd - sum(span.cost_nusd or 0 for span in spans)
+    cost_nusd = run.cost_nusd and run.cost_nusd - run.reported_nusd - sum(
+        span.cost_nusd or 0 for span in spans
+    )
     return ModelSpan(
         run.trace_id,
         run.project,
         run.first_us,
-        input_tokens=run.input_tokens - sum(span.input_tokens for span in spans),
-        output_tokens=run.output_tokens - sum(span.output_tokens for span in spans),
+        input_tokens=run.input_tokens - run.reported_input_tokens - sum(span.input_tokens for span in spans),
+        output_tokens=run.output_tokens
+        - run.reported_output_tokens
+        - sum(span.output_tokens for span in spans),
         cost_nusd=cost_nusd,
     )
 
@@ -68,15 +77,19 @@ def find_runs(db: DuckDBPyConnection, links: Sequence[int]) -> list[str]:
     return [trace_id for (trace_id,) in db.execute(query, [list(links)]).fetchall()]
 
 
-def crashed_spans(db: DuckDBPyConnection) -> list[ModelSpan]:
-    """At start-up, a call that is still in flight died with the last process."""
-    return [
-        ModelSpan(
-            **structs.asdict(call),
-            outcome="crashed",
-            error="loop-guard ended while this call was in flight. It is charged at its estimate.",
-            usage_estimated=True,
-        )
-        for run in select(db, RunRow, "runs", "calls_in_flight > 0")
-        for call in Tally(run).pending.calls.values()
-    ]
+def loose_ends(db: DuckDBPyConnection) -> list[Record]:
+    """Records that close what died with the last process: calls in flight, and replies held for approval."""
+    closing: list[Record] = []
+    waited = "trace_id IN (SELECT trace_id FROM events WHERE kind = 'wait')"
+    unsettled = f"calls_in_flight > 0 OR state = 'waiting' OR (state = 'stopped' AND {waited})"
+    for run in select(db, RunRow, "runs", unsettled):
+        pending, head = Tally(run).pending, (run.trace_id, run.project, run.last_us)
+        closing += [
+            ModelSpan(**structs.asdict(call), outcome="crashed", error=_CRASHED, usage_estimated=True)
+            for call in pending.calls.values()
+        ]
+        closing += [
+            Event(*head, "deny", "tools", step=run.steps, message=_UNDECIDED, ref=ref)
+            for ref in sorted(pending.approvals)
+        ]
+    return closing

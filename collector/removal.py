@@ -10,6 +10,7 @@ from loop_guard.records import KEY_BYTES, Audit
 
 _TEXT_COLUMNS = {
     "openings": "title",
+    "agents": "title",
     "model_spans": "error",
     "tool_spans": "arguments_excerpt",
     "events": "excerpt",
@@ -36,10 +37,11 @@ def remove_spans(db: DuckDBPyConnection, runs: Sequence[RunRow]) -> None:
     remove_content(db, runs)
     db.execute(f"""
         DELETE FROM tool_spans WHERE {rows};
+        DELETE FROM reported_spans WHERE {rows};
         DELETE FROM model_spans WHERE {rows} AND seq NOT IN ({last_steps});
         UPDATE runs SET pruned = 'spans', pruned_spans = model_calls + unmetered_calls + tool_calls - (
             SELECT count(*) FROM model_spans WHERE {rows} AND model_spans.trace_id = runs.trace_id
-        ) WHERE {_summaries_of(runs)}
+        ) + reported_spans - reported_calls WHERE {_summaries_of(runs)}
     """)
 
 

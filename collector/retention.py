@@ -10,7 +10,7 @@ from loop_guard.config.schema import Retention
 BATCH_SPANS = 20_000
 
 _DAY_US = 86_400 * 1_000_000
-_SPANS = "(model_calls + unmetered_calls + tool_calls - pruned_spans)"
+_SPANS = "(model_calls + unmetered_calls + tool_calls + reported_spans - reported_calls - pruned_spans)"
 
 
 def prune_batch(db: DuckDBPyConnection, limits: Retention, now_us: int) -> list[RunRow]:

@@ -56,7 +56,7 @@ class Store:
             stack.callback(self._writer.close)
             self._intake = Intake(self._writer.journal)
             stack.callback(self._intake.close)
-            self._charge_crashed_calls()
+            self._close_loose_ends()
             loader = Thread(target=self._load_filters, name="store-loader", daemon=True)
             loader.start()
             stack.callback(loader.join)
@@ -128,7 +128,7 @@ class Store:
             return reading.find_runs(db, links)
 
     def load_run(self, trace_id: str) -> list[Record]:
-        """All of a run's records but `Content` and `CallStarted`, in the order of writing."""
+        """All of a run's records but `Content`, `CallStarted` and `ReportedSpan`, in the order of writing."""
         with self._current() as db:
             return reading.load_run(db, trace_id)
 
@@ -190,12 +190,12 @@ class Store:
         except (duckdb.Error, OSError) as error:
             raise StoreError(f"The store in {self.data_dir} failed: {first_line(error)}") from error
 
-    def _charge_crashed_calls(self) -> None:
+    def _close_loose_ends(self) -> None:
         self.flush()
         with self._database.cursor() as db:
-            spans = reading.crashed_spans(db)
-        if spans:
-            self.write(spans)
+            records = reading.loose_ends(db)
+        if records:
+            self.write(records)
             self.flush()
 
     def _load_filters(self) -> None:

@@ -58,5 +58,13 @@ class RunRow(Struct, gc=False):
     """Spans that retention has removed. The totals above still count them."""
     pruned: Literal["", "content", "spans"] = ""
     """How far retention has gone since the run's last call. `spans` takes in its content."""
+    reported_spans: int = 0
+    """Those that came by OTLP. A run that has nothing else is `grouped_by` `otlp`."""
+    reported_calls: int = 0
+    """This and the next four: the part of the totals that the proxy did not see, and no limit counts."""
+    reported_steps: int = 0
+    reported_input_tokens: int = 0
+    reported_output_tokens: int = 0
+    reported_nusd: int = 0
     pending: bytes = b""
     """The writer's own notes, from which it goes on with this row."""

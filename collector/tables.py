@@ -21,6 +21,7 @@ TABLES: dict[type[records.Fact], str] = {
     records.Event: "events",
     records.Finding: "findings",
     records.Audit: "audits",
+    records.ReportedSpan: "reported_spans",
 }
 
 _SCALARS: dict[type[types.Type], str] = {

@@ -27,6 +27,7 @@ class Pending(Struct, omit_defaults=True, gc=False):
 
 
 _PENDING = msgpack.Decoder(Pending)
+_SHARED_FIELDS = set(r.ReportedSpan.__struct_fields__) & set(r.ModelSpan.__struct_fields__)
 
 
 class Tally:
@@ -48,7 +49,11 @@ class Tally:
             case r.ToolSpan():
                 end_us += int(record.duration_ms * 1000)
                 self._add_tool_span(record)
+            case r.ReportedSpan():
+                end_us += int(record.duration_ms * 1000)
+                self._add_reported_span(record, seq)
             case r.RunOpened():
+                row.project = record.project
                 row.title, row.client, row.session = record.title, record.client, record.session
                 row.grouped_by, row.succeeded = record.grouped_by, record.succeeded
             case r.AgentStarted():
@@ -133,6 +138,24 @@ class Tally:
         row.cache_write_nusd += span.cache_write_nusd
         row.output_nusd += span.output_nusd
 
+    def _add_reported_span(self, span: r.ReportedSpan, seq: int) -> None:
+        row = self.row
+        row.reported_spans += 1
+        row.pruned = ""
+        if seq == row.first_seq:
+            row.grouped_by, row.client = "otlp", span.service
+        if row.grouped_by == "otlp" and (not row.title or not span.parent_span_id):
+            row.title, self.pending.failed = span.name, span.failed and not span.parent_span_id
+        if span.counted:
+            usage = {name: getattr(span, name) for name in _SHARED_FIELDS}
+            outcome: r.Outcome = "error" if span.failed else "ok"
+            self._add_usage(r.ModelSpan(**usage, step=int(not span.failed), outcome=outcome))
+            row.reported_calls += 1
+            row.reported_steps += not span.failed
+            row.reported_input_tokens += span.input_tokens
+            row.reported_output_tokens += span.output_tokens
+            row.reported_nusd += span.cost_nusd or 0
+
     def _add_tool_span(self, span: r.ToolSpan) -> None:
         row, pending = self.row, self.pending
         row.tool_calls += 1
@@ -146,6 +169,7 @@ class Tally:
 
     def _add_agent(self, started: r.AgentStarted) -> None:
         self.row.agents += 1
+        self.row.title = started.title or self.row.title
         if started.kind == "side":
             self.pending.side_agents.add(started.agent)
         elif started.kind == "sub" and started.parent_span_id:
@@ -155,7 +179,7 @@ class Tally:
 
     def _add_event(self, event: r.Event) -> None:
         match event.kind:
-            case "stop" if event.rule == "human" or event.agent not in self.pending.side_agents:
+            case "stop" if event.rule in ("human", "tools") or event.agent not in self.pending.side_agents:
                 self.row.stop_reason = event.rule
                 self.pending.stopped_us = event.at_us
             case "resume":

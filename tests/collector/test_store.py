@@ -162,6 +162,14 @@ def test_a_call_in_flight_at_the_end_is_charged_once(tmp_path):
             assert runs(store)["a"].state == "error"
 
 
+def test_a_reply_that_waited_for_approval_at_the_end_waits_no_more(tmp_path):
+    with Store(tmp_path) as store:
+        store.write([span(continues=True), r.Event("a", "p", T0, "wait", ref="held")])
+    with Store(tmp_path) as store:
+        closing = store.load_run("a")[-1]
+        assert (closing.kind, closing.ref, runs(store)["a"].state) == ("deny", "held", "running")
+
+
 KILLED = """
 import itertools, pathlib, sys
 import collector.journal, collector.writer
