@@ -190,6 +190,8 @@ class Run:
         if not span.step:
             return
         self.steps = max(self.steps, span.step)
+        if missing := max(0, span.step - len(self.step_costs) - 1):  # pruned from the store
+            self.step_costs.extend([-1] * missing)
         self.step_costs.append(-1 if span.cost_nusd is None else span.cost_nusd)
         self.turns = max(self.turns, span.turn)
         for call in span.calls:
