@@ -1,5 +1,6 @@
 """Recognises the messages of a history by their bytes, so that only new ones are decoded."""
 
+import re
 from collections import defaultdict
 
 import msgspec
@@ -19,6 +20,8 @@ _ROLE_BYTES: dict[Role, bytes] = {
 USER, ASSISTANT, SYSTEM, SUMMARY = b"uasc"
 _SPOKEN = b"utca"
 _HEARD = b"ut"
+_CLIENT_NOTE = re.compile(r"(?s)<(system-reminder|session_context|environment_context)>.*?(?:</\1>|\Z)")
+"""Claude Code's, Gemini CLI's and Codex's."""
 _encode = msgspec.json.Encoder().encode
 
 
@@ -110,8 +113,7 @@ class History:
 
 
 def person_text(message: Message) -> str:
-    """What a user message says, without the reminders that a client slips into it."""
+    """What a user message says, without the notes that a client slips into it."""
     if message.role not in ("user", "tool"):
         return ""
-    first, *rest = message.text.split("<system-reminder>")
-    return (first + "".join(part.partition("</system-reminder>")[2] for part in rest)).strip()
+    return _CLIENT_NOTE.sub("", message.text).strip()

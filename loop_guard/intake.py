@@ -8,10 +8,10 @@ from loop_guard.calls import Message, Reader
 from loop_guard.config.file import near_project
 from loop_guard.config.schema import Config, Policy
 from loop_guard.grouping import links
-from loop_guard.grouping.agents import Casting
+from loop_guard.grouping.agents import Casting, note_purpose, title_of
 from loop_guard.grouping.live import LiveRuns
 from loop_guard.grouping.search import Archive, Caller, Missing, Place, Search
-from loop_guard.history import History, Recogniser, person_text, stored_form
+from loop_guard.history import History, Recogniser, stored_form
 from loop_guard.records import AgentStarted, Content, Event, GroupedBy, Record, RunOpened
 from loop_guard.results import read_tail
 from loop_guard.run_ids import is_named, new_span_id, new_trace_id, read_traceparent, tightened
@@ -33,6 +33,8 @@ class Intake:
         self, incoming: Incoming, config: Config, now_us: int, archive: Archive | None
     ) -> Arrival | Missing:
         caller, request = incoming.caller, incoming.request
+        if caller.loop_sign or caller.compacting:
+            note_purpose(incoming)
         history = self._recogniser.read(request)
         system_key, system_body = _system(request.reader, bytes(request.system))
         setting = links.setting(history, system_key)
@@ -95,13 +97,11 @@ class Intake:
         trace_id, (outer, parent_span) = named_id, read_traceparent(caller.traceparent) or ("", "")
         if outer and not trace_id and outer not in self._live.by_id and not is_named(outer):
             trace_id, outer, grouped_by = outer, "", "traceparent"
-        end = history.asked_until()
-        titles = (person_text(history.message(entry)) for entry in range(end - 1, -1, -1))
         opened = RunOpened(
             trace_id or new_trace_id(),
             caller.project,
             now_us,
-            title=" ".join(next(filter(None, titles), "")[:2000].split()),
+            title="" if caller.side else title_of(history),
             grouped_by=grouped_by,
             client=caller.client,
             parent_span_id=parent_span,

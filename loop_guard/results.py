@@ -144,4 +144,5 @@ def _note_speech(arrival: Arrival, tip: Tip, tail: list[Message]) -> None:
         # In the middle of work, words that come again and again are the client's, not a person's.
         arrival.aside = links.hash63(text.translate(_NO_DIGITS))
         arrival.new_turn = arrival.aside != tip.resume.aside
-    arrival.new_turn &= not arrival.compacted
+    # The request for a summary and the summary itself both come as a user's message.
+    arrival.new_turn &= not arrival.compacted and arrival.incoming.kind != "compact"

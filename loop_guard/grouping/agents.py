@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from loop_guard.grouping.search import Caller, Place
-from loop_guard.history import SUMMARY, History, person_text
-from loop_guard.records import AgentKind, AgentStarted
+from loop_guard.arrival import Incoming
+from loop_guard.grouping.search import TASK_MIN_CHARS, Caller, Place
+from loop_guard.history import ASSISTANT, SUMMARY, History, person_text
+from loop_guard.records import AgentKind, AgentStarted, AskedCall
 from loop_guard.runs import Agent, Run, Tip
 from loop_guard.toolsets import parse_arguments, strings_in
 
@@ -12,6 +13,10 @@ HANDOFF_PREFIX = "transfer_to_"
 ERRANDS = "other calls"
 """The one side agent that takes a run's embeddings and unmetered calls."""
 SUMMARY_MIN_CHARS = 200
+SUMMARY_WITHIN = 3
+"""A client that keeps the latest steps puts its summary among the first few entries."""
+_TASK_LABEL = "New task:\n"
+"""smolagents'."""
 
 
 class Part(Struct):
@@ -63,8 +68,7 @@ class Casting:
                         if tip.successor
                         else self._start("handoff", name, agent, call.span_id)
                     )
-        summaries = [key for key in self._history.keys if key[0] == SUMMARY]
-        return Part(agent, compacted=any(key not in agent.keys for key in summaries))
+        return Part(agent, compacted=self._was_compacted(agent))
 
     def _retried(self, name: str) -> Part | None:
         waiting = (
@@ -73,27 +77,34 @@ class Casting:
         return next(map(Part, waiting), None)
 
     def _newcomer(self, parent: Tip | None) -> Part:
-        caller, history = self._caller, self._history
-        end = history.asked_until()
-        task = person_text(history.message(end - 1)) if end else ""
-        newest = [agent.tips[-1] for agent in self._run.agents.values() if agent.tips]
-        waiting = [parent] if parent else [tip for tip in newest if tip.open]
-        taken = {agent.parent_span_id for agent in self._run.agents.values()}
-        calls = [(tip, span_id, name) for tip in waiting for span_id, name in _calls_for(task, tip)]
-        if not calls and (
-            caller.agent or parent
-        ):  # certainly a sub-agent, and only one call can have begun it
-            calls = [(tip, span_id, call.name) for tip in waiting for span_id, call in tip.open.items()]
-            calls = calls if len(calls) == 1 else []
-        if calls:
-            tip, span_id, name = min(calls, key=lambda call: call[1] in taken)
-            return self._start("sub", caller.agent or name, tip.agent, span_id)
+        caller = self._caller
+        if origin := self._origin(parent):
+            tip, call = origin
+            return self._start("sub", caller.agent or call.name, tip.agent, call.span_id)
         if not caller.agent:
             return self._start("separate", "")
         agents = list(self._run.agents.values())
         named = next((a for a in agents if caller.parent_agent and a.name == caller.parent_agent), None)
         main = next((a for a in agents if a.kind == "main"), None)
         return self._start("sub", caller.agent, parent.agent if parent else named or main)
+
+    def _origin(self, parent: Tip | None) -> tuple[Tip, AskedCall] | None:
+        """The tool call that this new agent carries out."""
+        caller, history, agents = self._caller, self._history, self._run.agents.values()
+        end = history.asked_until()
+        task = person_text(history.message(end - 1)) if end else ""
+        newest = [parent] if parent else [agent.tips[-1] for agent in agents if agent.tips]
+        waiting = [(tip, call) for tip in newest for call in tip.open.values()]
+        asked = waiting
+        if caller.agent:  # one that works in the background begins after its call has been answered
+            recent = [tip for last in newest for tip in reversed(last.agent.tips) if tip.reply]
+            asked = [(tip, call) for tip in recent for call in tip.span.calls]
+        taken = {agent.parent_span_id for agent in agents}
+        for text in (task, caller.agent_name):  # Codex sends the task encrypted
+            if fitting := [(tip, call) for tip, call in asked if text and _is_about(text, tip, call)]:
+                return min(fitting, key=lambda pair: pair[1].span_id in taken)
+        # It is certainly a sub-agent, and only one call can have begun it.
+        return waiting[0] if len(waiting) == 1 and (caller.agent or parent) else None
 
     def _compacted(self) -> Agent | None:
         """A new history under the same instructions, which holds a summary that we saw being written."""
@@ -109,28 +120,66 @@ class Casting:
         ]
         if not alike:
             return None
-        if not any(key[0] == SUMMARY for key in history.keys):
-            opening = "".join(history.message(i).text for i in range(len(history.keys)))
-            texts = [
-                tip.reply.text for tip in newest if tip.reply and len(tip.reply.text) >= SUMMARY_MIN_CHARS
-            ]
-            # Clients wrap the summary in words of their own and take off its tags.
-            if not any(text[-160:-40] in opening for text in texts):
-                return None
-        return max(alike, key=lambda tip: tip.span.step).agent
+        announced = [tip for tip in alike if tip.span.kind == "compact"]
+        if announced or any(key[0] == SUMMARY for key in history.keys) or self._holds_summary(history.keys):
+            return max(announced or alike, key=lambda tip: tip.span.step).agent
+        return None
+
+    def _was_compacted(self, agent: Agent) -> bool:
+        """For a history that still ends in the agent's latest steps."""
+        keys, request = self._history.keys, self._history.request
+        if any(key not in agent.keys for key in keys if key[0] == SUMMARY):
+            return True
+        opening = agent.keys[:SUMMARY_WITHIN]
+        if keys[: len(opening)] == opening or request.continues or request.conversation:
+            return False
+        if agent.tips[-1].span.kind == "compact":
+            return True
+        return len(keys) <= len(agent.keys) and self._holds_summary(keys[:SUMMARY_WITHIN])
+
+    def _holds_summary(self, keys: list[bytes]) -> bool:
+        """Whether a user's message among the first `keys` holds a reply that we saw being written."""
+        said = "".join(self._history.message(i).text for i, key in enumerate(keys) if key[0] != ASSISTANT)
+        replies = (agent.tips[-1].reply for agent in self._run.agents.values() if agent.tips)
+        # Clients wrap the summary in words of their own and take off its tags.
+        return any(r and len(r.text) >= SUMMARY_MIN_CHARS and r.text[-160:-40] in said for r in replies)
 
     def _start(self, kind: AgentKind, name: str, parent: Agent | None = None, span_id: str = "") -> Part:
-        run, number = self._run, parent.number if parent else None
-        return Part(
-            AgentStarted(run.trace_id, run.project, self._at_us, run.next_agent, kind, name, number, span_id)
+        run, caller, number = self._run, self._caller, parent.number if parent else None
+        started = AgentStarted(
+            run.trace_id, run.project, self._at_us, run.next_agent, kind, name, number, span_id
         )
+        if caller.agent_name and name == caller.agent:
+            started.name, started.client_id = caller.agent_name, name
+        if kind == "main" and run.next_agent:
+            started.title = title_of(self._history)
+        return Part(started)
 
 
-def _calls_for(task: str, tip: Tip) -> list[tuple[str, str]]:
-    """Span id and name of each open call with an argument that the task is, or is built around."""
-    found = []
-    for asked, call in zip(tip.span.calls, tip.reply.calls if tip.reply and task else (), strict=False):
-        texts = (text.strip() for text in strings_in(parse_arguments(call)))
-        if asked.span_id in tip.open and any(t == task or (len(t) >= 40 and t in task) for t in texts):
-            found.append((asked.span_id, asked.name))
-    return found
+def note_purpose(incoming: Incoming) -> None:
+    """Marks an errand that no header marks, and a plain call that asks for a summary."""
+    caller, request = incoming.caller, incoming.request
+    if incoming.kind != "generate":
+        return
+    if caller.compacting:
+        incoming.kind = "compact"
+    elif caller.loop_sign == "stream":
+        caller.side |= not request.stream
+    elif caller.loop_sign == "tools":
+        caller.side |= len(request.tools) <= len(b"[]") and not request.continues
+
+
+def title_of(history: History) -> str:
+    """The last thing that a person said."""
+    texts = (person_text(history.message(entry)) for entry in reversed(range(history.asked_until())))
+    return " ".join(next(filter(None, texts), "").removeprefix(_TASK_LABEL)[:2000].split())
+
+
+def _is_about(task: str, tip: Tip, asked: AskedCall) -> bool:
+    """Whether the call has an argument that the task is, or is built around."""
+    calls = tip.reply.calls if tip.reply else ()
+    position = tip.span.calls.index(asked)
+    texts = (
+        text.strip() for call in calls[position : position + 1] for text in strings_in(parse_arguments(call))
+    )
+    return any(text == task or (len(text) >= TASK_MIN_CHARS and text in task) for text in texts)

@@ -6,7 +6,7 @@ doubt, a call starts a run of its own: a wrong merge would show one user's text 
 """
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -24,6 +24,9 @@ TASK_MIN_CHARS = 40
 WINDOW_MIN_CHARS = 80
 RETRY_US = 15 * 60 * 1_000_000
 
+LoopSign = Literal["", "tools", "stream"]
+"""What every call of a client's loop has and its errands lack, where no header tells them apart."""
+
 
 class Caller(Struct, kw_only=True, gc=False):
     """What a call's URL and headers say."""
@@ -33,7 +36,10 @@ class Caller(Struct, kw_only=True, gc=False):
     session: str = ""
     agent: str = ""
     parent_agent: str = ""
+    agent_name: str = ""
     side: bool = False
+    loop_sign: LoopSign = ""
+    compacting: bool = False
     traceparent: str = ""
     client: str = ""
     credentials: tuple[str, ...] = ()

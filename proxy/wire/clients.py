@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from loop_guard.grouping.search import LoopSign
 from proxy.wire.jsontext import load
 from proxy.wire.values import mapping, string
 
@@ -20,9 +21,11 @@ class Client(Struct, frozen=True, gc=False):
     compacting: bool = False
     stop_status: int = 403
     """The status after which this client does not try again."""
+    loop_sign: LoopSign = ""
 
 
 _UNKNOWN = Client()
+_GEMINI_CLI = Client(loop_sign="stream")
 _CODEX_ERRANDS = ("memory_consolidation", "guardian")
 
 
@@ -32,6 +35,8 @@ def identify(headers: Mapping[str, str]) -> Client:
         return _claude_code(session, headers)
     if headers.get("originator", "").lower().startswith("codex") or "x-codex-turn-metadata" in headers:
         return _codex(headers)
+    if headers.get("user-agent", "").startswith("GeminiCLI"):
+        return _GEMINI_CLI
     session = headers.get("x-session-id") or headers.get("x-session-affinity") or headers.get("session-id")
     return Client(session) if session else _UNKNOWN
 
@@ -45,6 +50,7 @@ def _claude_code(session: str, headers: Mapping[str, str]) -> Client:
         agent_name=headers.get("x-claude-code-agent-type", "") if agent else "",
         side=purpose == "auxiliary",
         compacting=purpose == "compaction" or "x-claude-code-compaction" in headers,
+        loop_sign="" if purpose else "tools",
     )
 
 
@@ -59,7 +65,7 @@ def _codex(headers: Mapping[str, str]) -> Client:
         session=session or parent or thread,
         agent=thread if parent else "",
         parent_agent="" if parent == session else parent,
-        agent_name=role if parent else "",
+        agent_name=(string(details.get("agent_name")).rpartition("/")[2] or role) if parent else "",
         side=role in _CODEX_ERRANDS or purpose in ("prewarm", "memory"),
         compacting=role == "compact" or purpose == "compaction",
         stop_status=400,

@@ -3,7 +3,7 @@ from multidict import CIMultiDict
 
 from proxy.wire.clients import Client, identify
 
-CLAUDE = {"X-Claude-Code-Session-Id": "s"}
+CLAUDE = {"X-Claude-Code-Session-Id": "s", "x-claude-code-request-class": "main"}
 CODEX = {"Originator": "codex_exec", "Session-Id": "s", "Thread-Id": "s"}
 
 
@@ -12,7 +12,14 @@ CODEX = {"Originator": "codex_exec", "Session-Id": "s", "Thread-Id": "s"}
     [
         ({"User-Agent": "OpenAI/Python"}, Client()),
         ({"X-Session-Affinity": "s"}, Client("s")),
+        ({"User-Agent": "GeminiCLI-tui/0.72.0"}, Client(loop_sign="stream")),
+        ({"X-Claude-Code-Session-Id": "s"}, Client("s", loop_sign="tools")),
         (CLAUDE, Client("s")),
+        (
+            CODEX
+            | {"x-codex-parent-thread-id": "s", "x-codex-turn-metadata": '{"agent_name":"/root/reader"}'},
+            Client("s", "s", "", "reader", stop_status=400),
+        ),
         (
             CLAUDE | {"x-claude-code-agent-id": "a", "x-claude-code-agent-type": "Plan"},
             Client("s", "a", "", "Plan"),
