@@ -28,6 +28,7 @@ from proxy.control import LiveControl
 from proxy.launch import lending
 from proxy.pipeline import BACKGROUND_US, Pipeline
 from proxy.relay import Relay
+from proxy.telemetry import Telemetry
 
 log = logging.getLogger("loop_guard")
 
@@ -80,7 +81,9 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         pipeline = Pipeline(_engine(policy_file, store), store)
         control = LiveControl(pipeline, store, policy_file, addresses.proxy_url)
         token = _token(settings.data_dir)
-        routers = [lending.router(pipeline.lent_upstreams)]
+        telemetry = _telemetry(pipeline, store, addresses.dashboard_url, token)
+        stack.push_async_callback(telemetry.close)
+        routers = [*telemetry.routers(), lending.router(pipeline.lent_upstreams)]
         app = create_app(store, policy_file, control, token, extra_routers=routers)
         await stack.enter_async_context(_dashboard(app, dashboard_socket))
         await stack.enter_async_context(alerting(pipeline.engine, store, addresses.dashboard_url))
@@ -105,6 +108,13 @@ def _engine(policy_file: PolicyFile, store: Store) -> Engine:
     for event in store.load_wide_events():
         engine.note_halt(event)
     return engine
+
+
+def _telemetry(pipeline: Pipeline, store: Store, dashboard_url: str, token: str) -> Telemetry:
+    try:
+        return Telemetry(pipeline, store, dashboard_url, token)
+    except (ValueError, OSError) as error:
+        raise StartError(f"OTLP export cannot start: {error}") from None
 
 
 def _token(data_dir: Path) -> str:

@@ -104,12 +104,19 @@ class Upstreams:
             raise
 
 
-def _route(base_url: str) -> tuple[aiohttp.ClientRequest, str]:
-    """What the connector needs to know, and what goes before the client's path."""
+def proxy_for(base_url: str) -> str | None:
+    """By `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`."""
     url = URL(base_url)
     direct = url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host or "")
     proxy = None if direct else urllib.request.getproxies().get(url.scheme)
-    proxy_url = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _route(base_url: str) -> tuple[aiohttp.ClientRequest, str]:
+    """What the connector needs to know, and what goes before the client's path."""
+    url = URL(base_url)
+    proxy = proxy_for(base_url)
+    proxy_url = URL(proxy) if proxy else None
     route = aiohttp.ClientRequest("GET", url, proxy=proxy_url, loop=asyncio.get_running_loop())
     origin = str(url.origin()) if proxy and url.scheme == "http" else ""
     return route, origin + url.raw_path.rstrip("/")

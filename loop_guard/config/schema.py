@@ -5,13 +5,17 @@ Numbers are finite and not negative; `Meta` adds other bounds. A rule over sever
 `__post_init__` that raises ValueError. `errors.SECRET_KEY` says which keys' values are never shown.
 """
 
+import re
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 from unicodedata import normalize
 
 from msgspec import Meta, Struct, field
 
 ToolLabel = Literal["private", "untrusted", "outbound"]
+AlertEvent = Literal[
+    "run.stopped", "approval.waiting", "budget.warning", "budget.used_up", "recording.failing"
+]
 Usd = Annotated[float, Meta(le=1_000_000_000)]
 Positive = Annotated[int, Meta(ge=1)]
 Zone = Annotated[str, Meta(extra={"format": "zone"})]
@@ -126,6 +130,45 @@ class Retention(Struct, frozen=True, kw_only=True):
     run_days: Annotated[float, Meta(gt=0)] | None = None
 
 
+class Otlp(Struct, frozen=True, kw_only=True):
+    """`[otlp]`: where runs are exported. With no `endpoint`, the `OTEL_*` variables decide."""
+
+    endpoint: HttpUrl | None = None
+    protocol: Literal["http/protobuf", "grpc"] | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    content: bool | None = None
+    export: bool = True
+
+
+class Webhook(Struct, frozen=True, kw_only=True):
+    """`[alerts.NAME]`. A key that ends in `_env` names an environment variable."""
+
+    url: HttpUrl | None = None
+    url_env: str = ""
+    format: Literal["json", "slack"] = "json"
+    secret_env: str = ""
+    events: tuple[AlertEvent, ...] = get_args(AlertEvent)
+    projects: tuple[str, ...] = ("*",)
+    """Names or globs."""
+    dashboard_url: BaseUrl | None = None
+    """Where the alert's readers reach the dashboard."""
+
+    def __post_init__(self) -> None:
+        if bool(self.url) == bool(self.url_env):
+            raise ValueError("needs either url or url_env")
+        for key in ("url_env", "secret_env"):
+            if not re.fullmatch(r"[A-Z0-9_]*", getattr(self, key)):
+                raise ValueError(f"{key} must be the name of an environment variable, in capitals")
+
+    def covers(self, project: str) -> bool:
+        return any(fnmatchcase(project, project_name(pattern)) for pattern in self.projects)
+
+
+class Dashboard(Struct, frozen=True, kw_only=True):
+    allowed_hosts: tuple[str, ...] = ()
+    """Names that the dashboard answers to, beside `localhost` and IP addresses."""
+
+
 class Config(Struct, frozen=True, kw_only=True):
     upstreams: dict[str, Upstream] = field(default_factory=dict)
     """The built-in ones too."""
@@ -135,7 +178,10 @@ class Config(Struct, frozen=True, kw_only=True):
     projects: dict[str, Policy] = field(default_factory=dict)
     """By `project_name`."""
     total: Total = Total()
+    dashboard: Dashboard = Dashboard()
     retention: Retention = Retention()
+    alerts: dict[str, Webhook] = field(default_factory=dict)
+    otlp: Otlp = field(default_factory=Otlp)
 
     def policy(self, project: str) -> Policy:
         return self.projects.get(project, self.defaults)

@@ -2,7 +2,22 @@
 
 import typer
 
-from proxy.cli import demo, imports, policy, prices, run, runs, serve, store
+from proxy.cli import (
+    alerts,
+    approvals,
+    backtest,
+    budgets,
+    demo,
+    export,
+    imports,
+    policy,
+    prices,
+    run,
+    runs,
+    serve,
+    steer,
+    store,
+)
 from proxy.cli.open import open_dashboard
 
 app = typer.Typer(
@@ -18,10 +33,22 @@ app.command()(runs.runs)
 app.command()(runs.show)
 app.command()(demo.demo)
 app.command("open")(open_dashboard)
+app.command()(steer.stop)
+app.command()(steer.resume)
+app.command()(approvals.approvals)
+app.command()(approvals.approve)
+app.command()(approvals.deny)
+app.command()(steer.handoff)
+app.command()(steer.audit)
+app.command()(budgets.budgets)
+app.add_typer(alerts.app, name="alerts")
 app.command()(policy.init)
 app.add_typer(policy.app, name="policy")
 app.command()(prices.prices)
 app.command("import")(imports.import_runs)
+app.command()(backtest.backtest)
+app.command()(export.export)
+app.command()(export.sql)
 app.command()(store.delete)
 app.command()(store.backup)
 app.command()(store.compact)

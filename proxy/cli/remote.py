@@ -1,6 +1,6 @@
 """How a command reaches the server that owns a data folder, or the store itself when none runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,9 +34,7 @@ class Remote:
 
     def check(self, reply: httpx.Response) -> httpx.Response:
         if reply.status_code == 401:
-            fail(
-                "The server did not accept the token. Set LOOP_GUARD_TOKEN to the one that it has."
-            )
+            fail("The server did not accept the token. Set LOOP_GUARD_TOKEN to the one that it has.")
         if reply.is_error:
             reply.read()
             is_json = "json" in reply.headers.get("content-type", "")
@@ -68,4 +66,35 @@ def open_store(data_dir: Path) -> Iterator["Store"]:
         with Store(data_dir) as store:
             yield store
     except StoreError as error:
+        fail(error)
+
+
+@contextmanager
+def server_or_store(data_dir: Path) -> Iterator["Remote | Store"]:
+    from proxy.launch import LaunchError
+    from proxy.launch.leases import gate
+
+    try:
+        with gate(data_dir):  # one process at a time can have the store, and `run` may be starting a server
+            if (server := find_server(data_dir)) is None:
+                with open_store(data_dir) as store:
+                    yield store
+                return
+    except LaunchError as error:
+        fail(error)
+    yield server
+
+
+def ask(
+    source: "Remote | Store", path: str, query: dict[str, Any], stored: Callable[["Store"], object]
+) -> Any:
+    import msgspec
+
+    if isinstance(source, Remote):
+        return source.get(path, **query)
+    from collector.queries.reading import NotFound
+
+    try:
+        return msgspec.to_builtins(stored(source))
+    except NotFound as error:
         fail(error)

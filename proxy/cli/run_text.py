@@ -31,8 +31,12 @@ def table(runs: Sequence[Json]) -> list[str]:
         )
         for run in runs
     ]
+    return columns(rows, "<<<<>>>><")
+
+
+def columns(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    line = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<<>>>><", widths, strict=True))
+    line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
     return [printable(line.format(*cells)).rstrip() for cells in rows]
 
 

@@ -1,9 +1,6 @@
 """`loop-guard runs` and `loop-guard show`: the API's answers, from the server or from the store."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -27,6 +24,7 @@ def runs(
 ) -> None:
     """List the latest runs."""
     from proxy.cli import run_text
+    from proxy.cli.remote import ask, server_or_store
 
     wanted: dict[str, Any] = {"project": project, "state": state or "", "q": search, "limit": limit}
 
@@ -35,8 +33,8 @@ def runs(
 
         return list_runs(store, RunFilter(**wanted))
 
-    with _source(data_path(data_dir)) as source:
-        found = _ask(source, "/api/runs", wanted, stored)
+    with server_or_store(data_path(data_dir)) as source:
+        found = ask(source, "/api/runs", wanted, stored)
     if as_json:
         typer.echo(json.dumps(found, indent=2))
     elif not found["runs"]:
@@ -55,10 +53,11 @@ def show(
 ) -> None:
     """Show one run: its totals, its findings and every step."""
     from proxy.cli import run_text
+    from proxy.cli.remote import server_or_store
 
     if not (run.isascii() and run.isalnum()):
         fail("Give a run's id, the start of it, or `last`.")
-    with _source(data_path(data_dir)) as source:
+    with server_or_store(data_path(data_dir)) as source:
         found = _page(source, run, 0)
         while found["next_offset"] is not None:
             more = _page(source, found["trace_id"], found["next_offset"])
@@ -68,44 +67,12 @@ def show(
 
 
 def _page(source: "Remote | Store", run: str, offset: int) -> Any:
+    from proxy.cli.remote import ask
+
     def stored(store: "Store") -> object:
         from collector.queries.run import run_detail
         from collector.queries.runs import find_run
 
         return run_detail(store, find_run(store, run), offset)
 
-    return _ask(source, f"/api/runs/{run}", {"offset": offset}, stored)
-
-
-@contextmanager
-def _source(data_dir: Path) -> Iterator["Remote | Store"]:
-    from proxy.cli.remote import find_server, open_store
-    from proxy.launch import LaunchError
-    from proxy.launch.leases import gate
-
-    try:
-        with gate(data_dir):  # one process at a time can have the store, and `run` may be starting a server
-            if (server := find_server(data_dir)) is None:
-                with open_store(data_dir) as store:
-                    yield store
-                return
-    except LaunchError as error:
-        fail(error)
-    yield server
-
-
-def _ask(
-    source: "Remote | Store", path: str, query: dict[str, Any], stored: Callable[["Store"], object]
-) -> Any:
-    import msgspec
-
-    from proxy.cli.remote import Remote
-
-    if isinstance(source, Remote):
-        return source.get(path, **query)
-    from collector.queries.reading import NotFound
-
-    try:
-        return msgspec.to_builtins(stored(source))
-    except NotFound as error:
-        fail(error)
+    return ask(source, f"/api/runs/{run}", {"offset": offset}, stored)

@@ -2,6 +2,9 @@
 
 import asyncio
 
+from typer.testing import CliRunner
+
+from proxy.cli import app
 from tests.support.agent import Agent
 from tests.support.replies import Turn
 from tests.support.server import until
@@ -44,3 +47,10 @@ async def audit(proxy):
     await asyncio.to_thread(proxy.server.store.flush)
     entries = (await proxy.api("/api/audit")).json["entries"]
     return [(entry["action"], entry["via"]) for entry in reversed(entries)]
+
+
+async def command(proxy, *arguments):
+    """The command line in this process, which is far quicker. Gives the exit code and all output."""
+    places = {"LOOP_GUARD_CONFIG": str(proxy.config), "LOOP_GUARD_DATA_DIR": str(proxy.data_dir)}
+    result = await asyncio.to_thread(CliRunner().invoke, app, arguments, env=places, catch_exceptions=False)
+    return result.exit_code, result.output

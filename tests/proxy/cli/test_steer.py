@@ -1,0 +1,77 @@
+import json
+import re
+
+import pytest
+
+from tests.support.agent import Agent
+from tests.support.people import audit, command
+from tests.support.replies import Turn
+
+
+async def test_the_command_in_a_refusal_lets_the_run_go_on(proxy, provider):
+    proxy.set_policy("[defaults]\nmax_steps = 1\nrun_budget_usd = 0.1")
+    provider.play(Turn(calls=[("look", {})], output_tokens=6600), Turn("Done."))
+    agent = Agent(proxy)
+    got = await agent.loop()
+    assert "will again unless" in (await command(proxy, "resume", "last"))[1]
+    for option in ("--steps", "--budget"):
+        words = re.search(r"`loop-guard (.*?)`", got.error.replace("\u2060", ""))[1].split()
+        code, output = await command(proxy, *words[:-1], "1")
+        assert (words[-2], code, "will again" in output) == (option, 0, False)
+        got = await agent.step()
+    assert (got.status, len(agent.trace_ids)) == (200, 1)
+
+
+@pytest.mark.parametrize(
+    ("project", "scope"),
+    [("shop", ["last"]), ("a/b?é", ["--project", "A/b?É"]), ("..", ["--project", ".."]), ("shop", ["--all"])],
+)
+async def test_stop_and_resume(proxy, project, scope):
+    agent = Agent(proxy, run="job", headers={"x-loop-guard-project": project})
+    await agent.step()
+    for act, status in (("stop", 403), ("resume", 200)):
+        code, output = await command(proxy, act, *scope)
+        assert (code, (await agent.step()).status, "Check its name" in output) == (0, status, False)
+    assert await audit(proxy) == [("stop", "cli"), ("resume", "cli")]
+
+
+async def test_mistakes_get_one_line(proxy):
+    mistakes = {
+        "stop": "Give one of",
+        "stop last --all": "Give one of",
+        "stop ../everything": "Give a run's id",
+        "stop abc": "No run has the id abc",
+        "resume last --budget nan": "--budget must be",
+        "resume --all --steps 3": "Only a run can be granted",
+        "resume --project shop": "is not stopped",
+        "handoff last": "There are no runs yet",
+    }
+    for words, problem in mistakes.items():
+        code, output = await command(proxy, *words.split())
+        assert (code, problem in output, output.count("\n")) == (1, True, 1), words
+    assert "Check its name" in (await command(proxy, "stop", "--project", "shpo"))[1]
+    await proxy.stop()
+    assert "No server runs" in (await command(proxy, "stop", "--all"))[1]
+
+
+async def test_handoff_and_audit_say_the_same_with_and_without_a_server(proxy, provider):
+    provider.play(Turn("\x1b]0;title\x07Looking.", [("look", {"at": "x"})]))
+    agent = Agent(proxy, task="Find the fault.")
+    await agent.loop("a result", most=2)
+    await command(proxy, "stop", "last")
+    proxy.set_policy("[defaults]\nmax_steps = 9")
+
+    async def outputs():
+        commands = ("handoff last", f"handoff {agent.trace_id[:6]} --json", "audit", "audit --json --limit 1")
+        return [(await command(proxy, *words.split()))[1] for words in commands]
+
+    markdown, as_json, log, newest = served = await outputs()
+    for part in ("Find the fault.", "A person stopped this run.", "a result", r"\x1b]0;title\x07Looking."):
+        assert part in markdown
+    assert json.loads(as_json)["history"][1]["text"] == "\x1b]0;title\x07Looking."
+    assert re.search(
+        rf"policy +file .*max_steps: none -> 9\n.* stop +cli +default +{agent.trace_id[:12]}", log
+    )
+    assert [entry["action"] for entry in json.loads(newest)["entries"]] == ["policy"]
+    await proxy.stop()
+    assert await outputs() == served
