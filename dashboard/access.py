@@ -1,7 +1,6 @@
 """Who gets in: the Host and Origin checks, the token and its cookie, and the headers on every reply."""
 
 import hmac
-from collections.abc import Iterable
 from ipaddress import ip_address
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -11,6 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dashboard.problems import problem
+from loop_guard.config.file import PolicyFile
 
 COOKIE_SECONDS = 30 * 24 * 3600
 _READS = ("GET", "HEAD")
@@ -22,16 +22,15 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
-    "cache-control": "no-store",
 }
 
 
 class Access:
-    def __init__(self, app: ASGIApp, token: str, read_token: str, allowed_hosts: Iterable[str]) -> None:
+    def __init__(self, app: ASGIApp, token: str, read_token: str, policy_file: PolicyFile) -> None:
         self._app = app
         self._tokens = [(secret, writes) for secret, writes in ((token, True), (read_token, False)) if secret]
         self._cookies = [(_cookie_value(secret), writes) for secret, writes in self._tokens]
-        self._hosts = {host.lower() for host in allowed_hosts}
+        self._policy_file = policy_file
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -43,6 +42,7 @@ class Access:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+                headers["cache-control"] = "no-cache" if scope["path"].startswith("/static/") else "no-store"
             await send(message)
 
         await (self._answer(Request(scope)) or self._app)(scope, receive, send_with_headers)
@@ -52,10 +52,12 @@ class Access:
         path, host = request.scope["path"], request.headers.get("host", "").lower()
         if path == "/healthz" or path.startswith("/static/"):
             return None
-        if not self._is_our_host(host):
-            return problem(request, 421, f"The host name {host} is not among the dashboard's allowed_hosts.")
+        allowed = {name.lower() for name in self._policy_file.config.dashboard.allowed_hosts}
+        if not _is_our_host(host, allowed):
+            fix = "To allow it, add it to `allowed_hosts` under `[dashboard]` in the policy file."
+            return problem(request, 421, f"The dashboard does not answer to the name {host}. {fix}")
         origin = request.headers.get("origin")
-        if origin is not None and origin.lower().partition("://")[2] not in {host, *self._hosts}:
+        if origin is not None and origin.lower().partition("://")[2] not in {host, *allowed}:
             return problem(request, 403, f"Requests from pages of {origin} are refused.")
         given = request.query_params.get("token")
         if given and request.method in _READS and _may_write(given.strip(), self._tokens) is not None:
@@ -71,13 +73,14 @@ class Access:
         request.state.may_write = may_write
         return None
 
-    def _is_our_host(self, host: str) -> bool:
-        """A page on another site can point a name of its own at us, but never an address."""
-        try:
-            name = urlsplit(f"//{host}").hostname or ""
-            return name == "localhost" or bool({name, host} & self._hosts) or bool(ip_address(name))
-        except ValueError:
-            return False
+
+def _is_our_host(host: str, allowed: set[str]) -> bool:
+    """A page on another site can point a name of its own at us, but never an address."""
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or bool({name, host} & allowed) or bool(ip_address(name))
+    except ValueError:
+        return False
 
 
 def _may_write(given: str, secrets: list[tuple[str, bool]]) -> bool | None:

@@ -43,10 +43,9 @@ def create_app(
     token: str,
     *,
     read_token: str = "",
-    allowed_hosts: Iterable[str] = (),
     extra_routers: Iterable[APIRouter] = (),
 ) -> FastAPI:
-    """`localhost` and IP addresses are always allowed as the Host. `read_token` can only GET."""
+    """`read_token` can only GET."""
     app = FastAPI(
         title="loop-guard",
         version=version("loop-guard"),
@@ -56,7 +55,7 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.services = Services(store, policy_file, control)
-    app.add_middleware(Access, token=token, read_token=read_token, allowed_hosts=allowed_hosts)
+    app.add_middleware(Access, token=token, read_token=read_token, policy_file=policy_file)
     for kind in problems.STATUSES:
         app.add_exception_handler(kind, problems.explain)
     app.add_exception_handler(frame.Unchanged, frame.no_content)

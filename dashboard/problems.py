@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, Response
 
 from collector.queries.reading import NotFound
 from collector.store import StoreError
+from dashboard.api import traces
 from dashboard.control import Refused
 from dashboard.rendering import render
 from loop_guard.config.file import ConfigError, ConflictError
@@ -26,7 +27,9 @@ STATUSES: dict[type[Exception], int] = {
 
 def problem(request: Request, status: int, detail: str) -> Response:
     response: Response
-    if "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/api/"):
+    if request.scope["path"] == traces.PATH:
+        response = traces.refusal(request, status, detail)
+    elif "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/api/"):
         template = "sign_in.html" if status == 401 else "problem.html"
         tried = "token" in request.query_params
         response = render(template, status, heading=HTTPStatus(status).phrase, detail=detail, tried=tried)

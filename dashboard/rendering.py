@@ -21,6 +21,7 @@ _FILTERS = (
     wording.percent,
     wording.prose,
     wording.relative,
+    wording.stop_label,
     wording.usd,
     wording.usd_aligned,
     wording.visible,

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, tzinfo
 
 import msgspec
 from markupsafe import Markup, escape
+from pydantic_core import from_json, to_json
 
 from loop_guard.money import dollars, to_nusd
 
@@ -20,7 +21,15 @@ LIMIT_NAMES = {
     "max_run_tokens": "Tokens",
     "max_run_seconds": "Time",
 }
-_CODE = re.compile(r"`([^`\n]{1,200})`")
+_STOP_NAMES = {
+    "human": "by a person",
+    "max_steps": "step limit",
+    "max_turn_steps": "step limit",
+    "max_run_tokens": "token limit",
+    "max_run_seconds": "time limit",
+    "max_tool_failures": "tool failures",
+}
+_CODE = re.compile(r"`([^`\n]{1,200})`|\b(max_[a-z_]{1,30}|[a-z]{1,9}_budget_usd)\b")
 # These hide or reorder text, so that what a person approves would not be what runs.
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]")
 
@@ -88,9 +97,13 @@ def label(key: str) -> str:
     return LIMIT_NAMES.get(key) or key.replace("_", " ").capitalize()
 
 
+def stop_label(rule: str) -> str:
+    return _STOP_NAMES.get(rule) or label(rule).lower()
+
+
 def prose(text: str) -> Markup:
-    """Our own messages put names in backticks. Everything is escaped first."""
-    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
+    """Our own messages name tools in backticks, and policy keys bare. Everything is escaped first."""
+    return Markup(_CODE.sub(r"<code>\1\2</code>", str(escape(text))))
 
 
 def visible(text: str) -> str:
@@ -108,9 +121,12 @@ def argument_fields(arguments: str) -> list[tuple[str, str]]:
 
 
 def arguments_line(excerpt: str) -> str:
-    fields = argument_fields(excerpt)
-    if len(fields) == 1:
-        return fields[0][1]
-    return ", ".join(f"{name}: {value}" for name, value in fields) or excerpt.removeprefix("{").removesuffix(
-        "}"
-    )
+    """An excerpt can end in the middle of its JSON."""
+    try:
+        members = from_json(excerpt, allow_partial="trailing-strings")
+    except ValueError:
+        return excerpt
+    if not isinstance(members, dict):
+        return excerpt
+    texts = {name: v if isinstance(v, str) else to_json(v).decode() for name, v in members.items()}
+    return ", ".join(text if len(texts) == 1 else f"{name}: {text}" for name, text in texts.items())

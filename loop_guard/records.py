@@ -294,5 +294,15 @@ class ReportedSpan(Fact):
 
 
 Record = (
-    RunOpened | AgentStarted | CallStarted | ModelSpan | ToolSpan | Content | Edit | Event | Finding | Audit | ReportedSpan
+    RunOpened
+    | AgentStarted
+    | CallStarted
+    | ModelSpan
+    | ToolSpan
+    | Content
+    | Edit
+    | Event
+    | Finding
+    | Audit
+    | ReportedSpan
 )

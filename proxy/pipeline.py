@@ -19,6 +19,7 @@ from loop_guard.runs import Run
 from proxy.approvals import Approvals
 from proxy.call import Call, standing_headers
 from proxy.clock import now_us
+from proxy.metrics import Durations
 from proxy.refusals import Answer, refusal, stop_message
 from proxy.target import Target
 from proxy.wire import encoding
@@ -78,6 +79,7 @@ class Pipeline:
         """Those that go on at the provider, by the id of their reply."""
         self.lent_upstreams: dict[str, Upstream] = {}
         """Those that `loop-guard run` brought, which are in no policy file."""
+        self.admissions = Durations()
         self._store = store
         self.wait_s = WAIT_S
         self._freed = asyncio.Event()

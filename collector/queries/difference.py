@@ -1,8 +1,9 @@
 """How a call or a result differs from the one that it repeats."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from difflib import unified_diff
-from itertools import islice
+from itertools import groupby, islice, pairwise
 from typing import Literal
 
 Change = Literal["same", "removed", "added", "gap"]
@@ -11,6 +12,7 @@ Change = Literal["same", "removed", "added", "gap"]
 _MOST_LINES = 200
 _LINE_CHARS = 400
 _CONTEXT = 2
+_WORD = re.compile(r"\w+")
 _CHANGES: dict[str, Change] = {" ": "same", "-": "removed", "+": "added"}
 
 
@@ -18,6 +20,8 @@ _CHANGES: dict[str, Change] = {" ": "same", "-": "removed", "+": "added"}
 class DiffLine:
     change: Change
     text: str
+    words: list[tuple[int, int]] = field(default_factory=list)
+    """Start and end of each word that differs, when a line kept its shape: a time, an id, a count."""
 
 
 def difference(before: str | None, after: str | None) -> list[DiffLine] | None:
@@ -35,9 +39,22 @@ def difference(before: str | None, after: str | None) -> list[DiffLine] | None:
         else DiffLine(change="gap", text="")
         for line in islice(unified_diff(old[start:end], new[start:end], n=_CONTEXT), 3, None)
     ]
+    _mark_words(lines)
     if old[end:] != new[end:]:
         lines.append(DiffLine(change="gap", text="Later lines were not compared."))
     return lines
+
+
+def _mark_words(lines: list[DiffLine]) -> None:
+    blocks = [list(block) for _, block in groupby(lines, lambda line: line.change)]
+    for removed, added in pairwise(blocks):
+        if (removed[0].change, added[0].change) != ("removed", "added"):
+            continue
+        for old, new in zip(removed, added, strict=False):
+            if _WORD.sub("w", old.text) == _WORD.sub("w", new.text):
+                pairs = zip(_WORD.finditer(old.text), _WORD.finditer(new.text), strict=True)
+                changed = [(was.span(), now.span()) for was, now in pairs if was[0] != now[0]]
+                old.words, new.words = [was for was, _ in changed], [now for _, now in changed]
 
 
 def _lines(text: str) -> list[str]:

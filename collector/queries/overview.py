@@ -56,7 +56,10 @@ class CostlyFinding:
 
 @dataclass(kw_only=True)
 class Overview:
+    """`imported_usd` is the part of `cost_usd` that came from imported runs, and is in no budget."""
+
     cost_usd: float | None
+    imported_usd: float
     model_calls: int
     unpriced_calls: int
     estimated_calls: int
@@ -76,7 +79,7 @@ def overview(store: Store, period: Period, split: Split, zone: tzinfo) -> Overvi
     """Buckets of spend start on the hours and days of `zone`, at its present offset."""
     with reading(store) as db:
         db.bound = period.parameters()
-        calls = f"model_spans WHERE {period.where()} AND kind != 'unmetered'"
+        calls = f"{_CALLS} WHERE {period.where()}"
         [totals] = db.records(f"SELECT {_TOTALS} FROM {calls}")
         for name in ("latency", "first_token"):
             if found := totals[name]:
@@ -85,6 +88,7 @@ def overview(store: Store, period: Period, split: Split, zone: tzinfo) -> Overvi
         dearest = RunFilter(project=period.project, range=period.range, sort="cost", limit=6)
         return Overview(
             **totals,
+            imported_usd=db.value(_IMPORTED.format(where=period.where("last_us"))),
             spend=_spend(db, calls, split, period.start_us() or first_us or now_us(), zone),
             states=dict(
                 db.rows(f"SELECT {STATE}, count(*) FROM runs WHERE {period.where('last_us')} GROUP BY 1")
@@ -95,14 +99,22 @@ def overview(store: Store, period: Period, split: Split, zone: tzinfo) -> Overvi
         )
 
 
-# An imported call has no duration.
+_CALL_COLUMNS = """project, at_us, model, duration_ms, input_tokens, output_tokens, cache_read_tokens,
+    usage_estimated, cost_nusd"""
+_CALLS = f"""(SELECT {_CALL_COLUMNS}, outcome, first_token_ms FROM model_spans WHERE kind != 'unmetered'
+    UNION ALL SELECT {_CALL_COLUMNS}, if(failed, 'error', 'ok'), NULL FROM reported_spans WHERE counted)"""
+
+# An imported call has no duration, and an estimate knows nothing of the cache.
 _TOTALS = """sum(cost_nusd) / 1e9 AS cost_usd, count(*) AS model_calls, min(at_us) AS first_us,
     count(*) FILTER (cost_nusd IS NULL) AS unpriced_calls,
     count(*) FILTER (usage_estimated) AS estimated_calls, coalesce(sum(input_tokens), 0) AS input_tokens,
     coalesce(sum(output_tokens), 0) AS output_tokens,
-    sum(cache_read_tokens) / nullif(sum(input_tokens), 0) AS cache_hit_rate,
+    sum(cache_read_tokens) FILTER (NOT usage_estimated)
+        / nullif(sum(input_tokens) FILTER (NOT usage_estimated), 0) AS cache_hit_rate,
     quantile_disc(if(outcome = 'ok' AND duration_ms > 0, duration_ms, NULL), [0.5, 0.9, 0.99]) AS latency,
     quantile_disc(first_token_ms, [0.5, 0.9, 0.99]) AS first_token"""
+
+_IMPORTED = "SELECT coalesce(sum(cost_nusd), 0) / 1e9 FROM runs WHERE {where} AND grouped_by = 'import'"
 
 _FINDINGS = """SELECT rule, subject, count(DISTINCT trace_id) AS runs, sum(cost_nusd) / 1e9 AS cost_usd,
         unnest(arg_max({{'fix': fix, 'trace_id': trace_id, 'step': step}}, coalesce(cost_nusd, 0)))

@@ -41,7 +41,6 @@ class Run(RunSummary):
     verdict: str
     client: str
     session: str
-    grouped_by: str
     succeeded: bool | None
     models: list[str]
     model_calls: int
@@ -54,6 +53,10 @@ class Run(RunSummary):
     cache_write_tokens: int
     reasoning_tokens: int
     pruned_spans: int
+    reported_spans: int
+    reported_steps: int
+    reported_tokens: int
+    reported_usd: float
     turn_steps: int
     granted_usd: float
     granted_steps: int
@@ -86,9 +89,11 @@ def run_detail(store: Store, trace_id: str, offset: int = 0, limit: int = SPANS_
 
 def read_run(db: Reading) -> Run:
     [totals] = db.records(
-        f"""SELECT {SUMMARY_COLUMNS}, client, session, grouped_by, succeeded, models, model_calls,
+        f"""SELECT {SUMMARY_COLUMNS}, client, session, succeeded, models, model_calls,
             failed_calls, unmetered_calls, calls_in_flight, tool_calls, failed_tool_calls, cache_read_tokens,
-            cache_write_tokens, reasoning_tokens, pruned_spans
+            cache_write_tokens, reasoning_tokens, pruned_spans, reported_spans, reported_steps,
+            reported_input_tokens + reported_output_tokens AS reported_tokens,
+            reported_nusd / 1e9 AS reported_usd
         FROM runs WHERE trace_id = $trace_id"""
     )
     events = db.views(

@@ -15,9 +15,10 @@ Sort = Literal["started", "cost", "steps", "tokens", "duration", "findings"]
 STATE = f"""CASE WHEN state = 'running' AND last_us < epoch_us(now()) - {ABANDONED_AFTER_US}
     THEN 'abandoned' ELSE state END"""
 
-SUMMARY_COLUMNS = f"""trace_id, project, title, {STATE} AS state, stop_reason, first_us AS started_at,
-    last_us AS updated_at, (last_us - first_us) / 1e3 AS duration_ms, steps, input_tokens, output_tokens,
-    cost_nusd / 1e9 AS cost_usd, unpriced_calls, estimated_calls, findings AS finding_count, finding_rules"""
+SUMMARY_COLUMNS = f"""trace_id, project, title, grouped_by, {STATE} AS state, stop_reason,
+    first_us AS started_at, last_us AS updated_at, (last_us - first_us) / 1e3 AS duration_ms, steps,
+    input_tokens, output_tokens, cost_nusd / 1e9 AS cost_usd, unpriced_calls, estimated_calls,
+    findings AS finding_count, finding_rules"""
 
 _ORDER: dict[Sort, str] = {
     "started": "first_us",
@@ -37,6 +38,7 @@ class RunSummary:
     trace_id: str
     project: str
     title: str
+    grouped_by: str
     state: State
     stop_reason: str | None
     started_at: datetime

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from collector.queries.reading import OF_RUN, Reading, reading_run
+from collector.queries.reported import REPORTED_COLUMNS, Reported, reported
 from collector.store import Store
 from loop_guard.records import CostSource, EventKind, Outcome, SpanKind, Validation
 
@@ -86,7 +87,7 @@ class GuardEvent:
     granted_steps: int
 
 
-Span = ModelCall | ToolUse | GuardEvent
+Span = ModelCall | ToolUse | GuardEvent | Reported
 
 
 @dataclass(kw_only=True)
@@ -136,6 +137,7 @@ def read_spans(db: Reading, offset: int, limit: int) -> SpanPage:
             SELECT at_us, seq, -1 AS slot FROM model_spans WHERE {OF_RUN}
             UNION ALL SELECT at_us, seq, call_index FROM {TOOL_USES}
             UNION ALL SELECT at_us, seq, -1 FROM events WHERE {OF_RUN}
+            UNION ALL SELECT at_us, seq, -1 FROM reported_spans WHERE {OF_RUN}
         ) ORDER BY at_us, seq, slot LIMIT {limit + 1:d} OFFSET {offset:d}"""
     )
     if not places:
@@ -146,6 +148,7 @@ def read_spans(db: Reading, offset: int, limit: int) -> SpanPage:
         (ModelCall, MODEL_COLUMNS, "-1", f"model_spans WHERE {OF_RUN} AND"),
         (ToolUse, TOOL_COLUMNS, "call_index", f"{TOOL_USES} WHERE"),
         (GuardEvent, EVENT_COLUMNS, "-1", f"events WHERE {OF_RUN} AND"),
+        (reported, REPORTED_COLUMNS, "-1", f"reported_spans WHERE {OF_RUN} AND"),
     ):
         sql = f"SELECT seq, {slot} AS slot, {columns} FROM {source} seq BETWEEN $low AND $high"
         for record in db.records(sql, **bounds):

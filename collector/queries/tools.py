@@ -7,7 +7,9 @@ from collector.queries.period import Period
 from collector.queries.reading import reading
 from collector.store import Store
 
-ToolSort = Literal["cost_usd", "calls", "failures", "invalid", "repeats", "mean_chars", "mean_ms"]
+ToolSort = Literal[
+    "cost_usd", "calls", "failures", "invalid", "repeats", "mean_chars", "max_chars", "mean_ms", "max_ms"
+]
 
 MOST_TOOLS = 200
 

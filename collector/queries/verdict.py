@@ -17,8 +17,9 @@ def verdict(run: "Run") -> str:
     latest = {event.action: event for event in run.events}
     work = counted(run.steps, "step")
     if run.cost_usd is not None:
-        hedge = "at least " if run.unpriced_calls else "about " if run.estimated_calls else ""
-        work += f" and {hedge}{dollars(to_nusd(run.cost_usd))}"
+        work += f" and {'about ' if run.estimated_calls else ''}{dollars(to_nusd(run.cost_usd))}"
+        if run.unpriced_calls:
+            work += f" (not counting {counted(run.unpriced_calls, 'unpriced call')})"
     match run.state:
         case "stopped" if "stop" in latest:
             return f"Stopped {_where(latest['stop'])}. {_cause(latest['stop'])}".strip()
@@ -42,7 +43,13 @@ def _where(event: "GuardEvent") -> str:
 
 
 def _cause(event: "GuardEvent") -> str:
-    if event.cost_usd and event.steps and "$" not in event.message:
-        subject = "That step" if len(event.steps) == 1 else "Those steps"
-        return f"{event.message} {subject} cost {dollars(to_nusd(event.cost_usd))}."
-    return event.message
+    if not (event.cost_usd and event.steps) or "$" in event.message:
+        return event.message
+    first, last, count = min(event.steps), max(event.steps), len(event.steps)
+    if count == 1:
+        subject = f"Step {first:,}"
+    elif last - first + 1 == count:
+        subject = f"Steps {first:,} to {last:,}"
+    else:
+        subject = f"The {count:,} steps at fault"
+    return f"{event.message} {subject} cost {dollars(to_nusd(event.cost_usd))}."

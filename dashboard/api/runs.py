@@ -10,6 +10,7 @@ from collector.queries.content import MAX_CHARS
 from collector.queries.costs import Costs, run_costs
 from collector.queries.handoff import Handoff, handoff
 from collector.queries.period import Range
+from collector.queries.reported import ReportedDetail, report_detail
 from collector.queries.run import RunDetail, run_detail, run_head
 from collector.queries.runs import RunFilter, RunList, Sort, State, find_run, list_runs
 from collector.queries.spans import SPANS_PER_PAGE
@@ -73,6 +74,14 @@ def limits(using: Using, trace_id: TraceId) -> list[RunLimit]:
 @router.get("/{trace_id}/costs")
 def costs(using: Using, trace_id: TraceId) -> Costs:
     return run_costs(using.store, trace_id)
+
+
+@router.get("/{trace_id}/reported/{span_id}")
+def reported(
+    using: Using, trace_id: TraceId, span_id: str, max_chars: MaxChars = MAX_CHARS
+) -> ReportedDetail:
+    """A span that came by OTLP, with its text."""
+    return report_detail(using.store, trace_id, span_id, max_chars)
 
 
 @router.get("/{trace_id}/strip")

@@ -47,7 +47,7 @@ def strip_chart(columns: list[StripColumn], run: Run, budget_usd: float | None) 
     colours = {name: colour for colour, name in enumerate(name for name in used if name in named)}
     peak = max(_tokens(column) for column in columns)
     spent = columns[-1].total_cost_usd or 0
-    # A budget far above the spend would flatten the curve, so it is then named and not drawn.
+    # A budget far above the spend would flatten the curve, so it is then left to its meter.
     drawn_usd = budget_usd if budget_usd and budget_usd <= spent * 10 else None
     top = max(spent, drawn_usd or 0)
     points = (f"{x + 1},{100 - (c.total_cost_usd or 0) / top * 100:.1f}" for x, c in enumerate(columns))

@@ -15,12 +15,13 @@ function goTo(step) {
 document.addEventListener("htmx:config:request", (event) => {
   if (!isPoll(event)) return;
   // A redraw would take away text that is being selected, and a hidden tab needs none.
-  if (document.hidden || !getSelection().isCollapsed) return event.preventDefault();
+  const paused = document.body.classList.toggle("is-paused", !getSelection().isCollapsed);
+  if (paused || document.hidden) return event.preventDefault();
   event.detail.ctx.request.headers["x-page-version"] = event.detail.ctx.sourceElement.dataset.version;
 });
 
 document.addEventListener("htmx:finally:request", (event) => {
-  if (!isPoll(event)) return;
+  if (!isPoll(event) || event.detail.ctx.request.signal?.aborted) return;
   document.body.classList.toggle("is-offline", !(event.detail.ctx.response?.status < 400));
 });
 

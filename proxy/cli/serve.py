@@ -19,6 +19,9 @@ def serve(
     dashboard_port: Annotated[
         int, typer.Option(min=0, max=65535, help="The port for pages and the API.")
     ] = 4101,
+    log_json: Annotated[
+        bool, typer.Option("--log-json", help="Log one JSON object a line, as LOOP_GUARD_LOG_JSON=1 does.")
+    ] = False,
 ) -> None:
     """Run the proxy and the dashboard."""
     from collector.store import StoreError
@@ -38,7 +41,7 @@ def serve(
         port=port,
         dashboard_port=dashboard_port,
     )
-    logs.set_up()
+    logs.set_up(log_json)
     try:
         standby.make_way(settings.data_dir)
         running.run(_serve(settings))

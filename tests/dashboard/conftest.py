@@ -65,7 +65,7 @@ def policy_file(tmp_path):
 
 @pytest.fixture
 def stranger(store, policy_file, control):
-    app = create_app(store, policy_file, control, "secret", read_token="reader", allowed_hosts=["guard.test"])
+    app = create_app(store, policy_file, control, "secret", read_token="reader")
     with TestClient(app, base_url="http://127.0.0.1:4101", follow_redirects=False) as client:
         yield client
 

@@ -41,14 +41,20 @@ def test_signing_in_never_leads_to_another_host(stranger, path):
     assert re.match(r"/[^/\\]", location)
 
 
-def test_hosts(client):
+@pytest.fixture
+def named(policy_file):
+    policy_file.path.write_text('[dashboard]\nallowed_hosts = ["guard.test"]')
+    policy_file.load()
+
+
+def test_hosts(client, named):
     expected = {"localhost:9": 200, "[::1]:4101": 200, "Guard.test": 200, "rebound.test:4101": 421, "[": 421}
     assert {
         host: client.get("/api/runs", headers={"host": host}).status_code for host in expected
     } == expected
 
 
-def test_another_origin_cannot_act_even_from_another_port_of_this_host(stranger, control):
+def test_another_origin_cannot_act_even_from_another_port_of_this_host(stranger, control, named):
     stranger.get("/?token=secret")
     for origin in ("http://127.0.0.1:3000", "https://other.test", "null"):
         assert stranger.post("/halts/stop", headers={"origin": origin}).status_code == 403

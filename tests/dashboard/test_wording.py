@@ -31,3 +31,9 @@ def test_arguments_are_split_only_when_they_are_an_object():
     assert wording.argument_fields('{"code": "a\\nb", "n": [1]}') == [("code", "a\nb"), ("n", "[1]")]
     for other in ("ls -l", "[1]", '{"cut": "of', '{"a": "\\ud83d"}', '{"a":' + "[" * 100_000):
         assert wording.argument_fields(other) == []
+
+
+def test_a_line_of_arguments_is_readable_also_when_it_was_cut_short():
+    assert wording.arguments_line('{"command":"cat a.py | gr') == "cat a.py | gr"
+    assert wording.arguments_line('{"path":"a","lines":[1,2]}') == "path: a, lines: [1,2]"
+    assert wording.arguments_line("ls -l") == "ls -l"

@@ -16,3 +16,4 @@ def test_a_change_at_the_end_of_one_long_line_is_shown():
     *_, removed, added = difference("x" * 9000 + " took 1s", "x" * 9000 + " took 2s")
     assert (removed.text[-7:], added.text[-7:]) == ("took 1s", "took 2s")
     assert len(added.text) < 500
+    assert [added.text[start:end] for start, end in added.words] == ["2s"]

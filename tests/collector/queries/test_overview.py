@@ -34,6 +34,13 @@ def test_the_series_add_up_to_the_spend_and_days_start_at_local_midnight(store):
     assert f"{view.spend.starts_at.astimezone(zone):%H:%M}" == "00:00"
 
 
+def test_imported_spend_is_told_apart(store):
+    Scene(store).finish()
+    Scene(store, grouped_by="import").finish(fresh=500)
+    view = overview(store, Period(), "project", UTC)
+    assert (view.cost_usd, view.imported_usd) == (0.0075, 0.003)
+
+
 def test_nothing_known_is_null(store):
     Scene(store).finish(cost_nusd=None, duration_ms=0.0)
     view = overview(store, Period(), "project", UTC)

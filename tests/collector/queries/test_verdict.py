@@ -8,15 +8,18 @@ def said(scene):
 
 def test_a_stop_gives_its_step_cause_and_cost(store):
     assert said(stuck_run(store)) == (
-        "Stopped at step 9. `test` gave the same output 4 times from step 3. Those steps cost $1.84."
+        "Stopped at step 9. `test` gave the same output 4 times from step 3. The 4 steps at fault cost $1.84."
     )
+    scene = stuck_run(store)
+    scene.event("stop", "no_progress", "Stuck.", steps=(7, 8, 9), cost_nusd=10**9)
+    assert said(scene).endswith("Stuck. Steps 7 to 9 cost $1.00.")
 
 
 def test_an_inexact_cost_is_never_given_as_exact(store):
     assert said(Scene(store).finish()) == "Finished after 1 step and $0.0045."
     assert said(Scene(store).finish(usage_estimated=True)) == "Finished after 1 step and about $0.0045."
     assert said(Scene(store).finish(cost_nusd=None)) == "Finished after 1 step."
-    assert "at least $0.0045" in said(Scene(store).finish().finish(cost_nusd=None))
+    assert "$0.0045 (not counting 1 unpriced call)" in said(Scene(store).finish().finish(cost_nusd=None))
 
 
 def test_other_ends(store):
