@@ -14,6 +14,7 @@ from loop_guard.money import to_usd
 Split = Literal["project", "model"]
 
 MOST_SERIES = 6
+TIMED_SAMPLE = 100_000
 _MOST_BUCKETS = 60
 _BUCKETS_US = (HOUR_US // 30, HOUR_US // 2, 3 * HOUR_US, DAY_US, 7 * DAY_US, 28 * DAY_US, 364 * DAY_US)
 
@@ -81,9 +82,7 @@ def overview(store: Store, period: Period, split: Split, zone: tzinfo) -> Overvi
         db.bound = period.parameters()
         calls = f"{_CALLS} WHERE {period.where()}"
         [totals] = db.records(f"SELECT {_TOTALS} FROM {calls}")
-        for name in ("latency", "first_token"):
-            if found := totals[name]:
-                totals[name] = Percentiles(p50_ms=found[0], p90_ms=found[1], p99_ms=found[2])
+        totals |= _percentiles(db, calls, totals["model_calls"])
         first_us = totals.pop("first_us")
         dearest = RunFilter(project=period.project, range=period.range, sort="cost", limit=6)
         return Overview(
@@ -104,15 +103,13 @@ _CALL_COLUMNS = """project, at_us, model, duration_ms, input_tokens, output_toke
 _CALLS = f"""(SELECT {_CALL_COLUMNS}, outcome, first_token_ms FROM model_spans WHERE kind != 'unmetered'
     UNION ALL SELECT {_CALL_COLUMNS}, if(failed, 'error', 'ok'), NULL FROM reported_spans WHERE counted)"""
 
-# An imported call has no duration, and an estimate knows nothing of the cache.
+# An estimate knows nothing of the cache.
 _TOTALS = """sum(cost_nusd) / 1e9 AS cost_usd, count(*) AS model_calls, min(at_us) AS first_us,
     count(*) FILTER (cost_nusd IS NULL) AS unpriced_calls,
     count(*) FILTER (usage_estimated) AS estimated_calls, coalesce(sum(input_tokens), 0) AS input_tokens,
     coalesce(sum(output_tokens), 0) AS output_tokens,
     sum(cache_read_tokens) FILTER (NOT usage_estimated)
-        / nullif(sum(input_tokens) FILTER (NOT usage_estimated), 0) AS cache_hit_rate,
-    quantile_disc(if(outcome = 'ok' AND duration_ms > 0, duration_ms, NULL), [0.5, 0.9, 0.99]) AS latency,
-    quantile_disc(first_token_ms, [0.5, 0.9, 0.99]) AS first_token"""
+        / nullif(sum(input_tokens) FILTER (NOT usage_estimated), 0) AS cache_hit_rate"""
 
 _IMPORTED = "SELECT coalesce(sum(cost_nusd), 0) / 1e9 FROM runs WHERE {where} AND grouped_by = 'import'"
 
@@ -120,6 +117,17 @@ _FINDINGS = """SELECT rule, subject, count(DISTINCT trace_id) AS runs, sum(cost_
         unnest(arg_max({{'fix': fix, 'trace_id': trace_id, 'step': step}}, coalesce(cost_nusd, 0)))
     FROM findings WHERE {where} GROUP BY rule, subject
     ORDER BY cost_usd DESC NULLS LAST, runs DESC, rule, subject LIMIT 6"""
+
+
+def _percentiles(db: Reading, calls: str, count: int) -> dict[str, Percentiles | None]:
+    """Sorting is slow, so a great many calls are sampled. An imported call has no duration."""
+    [times] = db.records(
+        f"""SELECT quantile_disc(duration_ms, [0.5, 0.9, 0.99]) AS latency,
+            quantile_disc(first_token_ms, [0.5, 0.9, 0.99]) AS first_token
+        FROM {calls} AND hash(at_us) % {count // TIMED_SAMPLE + 1} = 0
+            AND outcome = 'ok' AND duration_ms > 0"""
+    )
+    return {name: ms and Percentiles(p50_ms=ms[0], p90_ms=ms[1], p99_ms=ms[2]) for name, ms in times.items()}
 
 
 def _spend(db: Reading, calls: str, split: Split, start_us: int, zone: tzinfo) -> Spend:
