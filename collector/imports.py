@@ -17,8 +17,9 @@ _ID_CHARS = frozenset("0123456789abcdef")
 def set_apart(records: Sequence[Record], project: str) -> list[Record]:
     """Takes away all by which a live call could find the run. Raises ValueError for what is not one run."""
     opened = next((record for record in records if isinstance(record, RunOpened)), None)
-    if opened is None or any(record.trace_id != opened.trace_id for record in records):
-        raise ValueError("its records are not those of one run, from its start")
+    if len({record.trace_id for record in records}) != 1:
+        raise ValueError("its records are not those of one run")
+    opened = opened or RunOpened(records[0].trace_id, records[0].project, records[0].at_us)
     trace_id, project = opened.trace_id, project or project_name(opened.project)
     if len(trace_id) != 32 or not _ID_CHARS.issuperset(trace_id):
         raise ValueError("its trace_id is not 32 hexadecimal digits")

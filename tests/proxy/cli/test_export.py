@@ -1,0 +1,142 @@
+import asyncio
+import csv
+import io
+import json
+import re
+from pathlib import Path
+
+import duckdb
+import pytest
+
+from collector import whole_runs
+from collector.store import Store
+from collector.views import VIEWS
+from loop_guard.config.schema import Retention
+from tests.support.agent import Agent
+from tests.support.replies import Turn
+from tests.support.server import until
+from tests.support.transcripts import Desk, transcript
+
+TITLES = ["=1+1", "+1", "-1", "@SUM(A1)", "\uff1d1", 'plain, "quoted" é']
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    desk = Desk(tmp_path_factory.mktemp("it's"))
+    desk.take_in(*(transcript("a stone", task=title) for title in TITLES))
+    desk.take_in(transcript("a", "b", task="Newest"), options=["--project=other"])
+    return desk
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_the_documented_columns_are_the_views_own(desk, view):
+    page = (Path(__file__).parents[3] / "docs/data.md").read_text(encoding="utf-8")
+    section = page.partition(f"### `{view}`\n")[2].partition("\n#")[0]
+    cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+    documented = [name for cell in cells for name in re.findall(r"`(\w+)`", cell)]
+    assert documented == [name for name, *_ in desk.sql(f"DESCRIBE {view}")]
+
+
+def test_text_stays_text_in_a_spreadsheet(desk):
+    rows = list(csv.DictReader(io.StringIO(desk.run("export", "--format=csv", "--project=Imported").stdout)))
+    assert [row["title"] for row in rows] == [f"'{title}" for title in TITLES[:-1]] + TITLES[-1:]
+    assert (rows[0]["tools"], rows[0]["steps"]) == ('["dig"]', "2")
+    told = desk.run("sql", "--format=csv", "SELECT -1 AS number, ' =A1' AS text").stdout
+    assert list(csv.reader(io.StringIO(told)))[1] == ["-1", "' =A1"]
+
+
+def test_the_formats_agree(desk, tmp_path):
+    totals = set()
+    for name in ("a.jsonl", "a.csv", "a.parquet"):
+        assert "Wrote 23 spans" in desk.run("export", "spans", "-o", tmp_path / name).stderr
+        assert (tmp_path / name).stat().st_mode & 0o077 == 0
+        query = (
+            f"SELECT count(*), round(sum(cost_usd), 9), epoch_us(min(started_at)) FROM '{tmp_path / name}'"
+        )
+        totals.update(duckdb.sql(query).fetchall())
+    assert [total[:2] for total in totals] == desk.sql("SELECT 23, round(sum(cost_usd), 9) FROM runs")
+
+
+def test_filters(desk):
+    def titles(*options):
+        return [json.loads(line)["title"] for line in desk.run("export", *options).stdout.splitlines()]
+
+    [(trace_id, started_at)] = desk.sql("SELECT trace_id, started_at FROM runs WHERE project = 'other'")
+    for option in ("--project=OTHER", "--run=last", f"--run={trace_id[:10]}", f"--since={started_at}"):
+        assert titles(option) == titles(option, "--no-records") == ["Newest"]
+    assert titles(f"--until={started_at}", "--since=1h") == TITLES
+    assert titles("--until=2020-01-01") == titles("--project=x' OR true --") == []
+    assert desk.run("export", "--since=yesterday").exit_code == 2
+
+
+def test_sql_prints_a_safe_table_and_changes_nothing(desk):
+    told = desk.run("sql", "SELECT chr(27) || '[2J' AS a, NULL AS a, now() > min(started_at) AS b FROM runs")
+    assert told.stdout.splitlines()[1].split() == ["[2J", "NULL", "true"]
+    assert "first 1,000 rows" in desk.run("sql", "FROM range(1001)").stderr
+    for query, cause in [("DELETE FROM store.runs", "read-only"), ("SELECT cost FROM runs", "cost_usd")]:
+        result = desk.run("sql", query)
+        assert result.exit_code == 1 and cause in result.stderr
+    assert desk.sql("SELECT count(*) FROM runs") == [(7,)]
+
+
+def test_a_failed_query_leaves_the_old_file(desk, tmp_path):
+    (target := tmp_path / "old.csv").write_text("old")
+    assert desk.run("sql", "SELECT error('no')", "-o", target).exit_code == 1
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_batches_lose_and_mix_nothing(desk, monkeypatch):
+    whole = desk.run("export").stdout
+    monkeypatch.setattr(whole_runs, "BATCH_SPANS", 5)
+    assert desk.run("export").stdout == whole and whole.count("a stone") == len(TITLES)
+
+
+def test_a_pruned_run_keeps_its_cost(tmp_path):
+    here, there = Desk(tmp_path / "here"), Desk(tmp_path / "there")
+    here.take_in(transcript("a", "b", "c"))
+    with Store(here.data_dir) as store:
+        assert store.prune(Retention(span_days=1), 2**62)
+    there.take_in(here.run("export").stdout)
+    totals = "SELECT cost_usd, input_tokens FROM runs"
+    assert there.sql(totals) == here.sql(totals)
+
+
+async def test_an_export_taken_in_again_is_the_same_and_counts_once(proxy, provider, tmp_path):
+    proxy.set_policy("[defaults]\nmax_steps = 3")
+    provider.play(Turn("Looking.", [("look", {"at": "a tree"})], input_tokens=12_345))
+    for where in ({}, {"run": "named"}):
+        await Agent(proxy, project="p", **where).loop("a leaf")
+    file, there = tmp_path / "runs.jsonl", Desk(tmp_path / "there")
+    assert (await proxy.command("export", "-o", file))[0] == 0
+
+    assert "Already in the store: 2 runs" in (await proxy.command("import", file))[1]
+    assert "Imported 2 runs" in there.run("import", file).stdout
+    assert "Imported nothing" in there.run("import", file).stdout
+    facts = "SELECT cost_usd, steps, state, stop_reason, estimated_calls FROM runs ORDER BY started_at"
+    assert there.sql(facts) == [(0.112005, 3, "stopped", "max_steps", 0)] * 2
+    assert there.sql("FROM store.spend") == []
+    back = there.run("export").stdout
+    assert back.count('"a leaf"') == file.read_text().count('"a leaf"') > 0
+    file.write_text(back)
+    assert "Already in the store: 2 runs" in (await proxy.command("import", file))[1]
+
+    await proxy.stop()
+    proxy.data_dir = there.data_dir
+    await proxy.start()
+    assert (await Agent(proxy, project="p", run="named").step()).status == 200
+    assert sorted(run["steps"] for run in await proxy.runs()) == [1, 3, 3]
+
+
+async def test_a_query_beside_a_server_sees_a_call_in_flight_as_it_is(proxy, provider):
+    may_answer = asyncio.Event()
+
+    async def held_back(seen):
+        await may_answer.wait()
+        return Turn("Hello.")
+
+    provider.script = held_back
+    call = asyncio.create_task(Agent(proxy).step())
+    await until(lambda: provider.seen)
+    assert await proxy.command("sql", "SELECT state FROM runs") == (0, "state\nrunning\n", "")
+    may_answer.set()
+    assert (await call).status == 200
