@@ -6,8 +6,12 @@ from collections.abc import Callable, Coroutine, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import msgspec
+
+from collector.backtests import try_policy
 from collector.store import Store
-from dashboard.control import Approval, Backtest, Halt, Refused, Via
+from collector.whole_runs import Choice
+from dashboard.control import Approval, Backtest, Halt, Refused, Via, WouldStop
 from loop_guard.budgets.ledger import TOTAL, Meter
 from loop_guard.config.file import PolicyFile, describe_changes
 from loop_guard.config.schema import Policy
@@ -19,6 +23,7 @@ from proxy.clock import now_us
 from proxy.pipeline import Pipeline
 
 log = logging.getLogger("loop_guard")
+BACKTEST_RUNS, BACKTEST_SPANS = 200, 10_000
 P = ParamSpec("P")
 T = TypeVar("T")
 Method = Callable[Concatenate["LiveControl", P], Coroutine[Any, Any, T]]
@@ -112,7 +117,12 @@ class LiveControl:
         self.take_up_policy(via)
 
     async def backtest(self, project: str, policy: Policy) -> Backtest:
-        raise Refused("Backtests are not built yet.")
+        """It reads only the store, so it stays off the proxy's loop."""
+        recent = Choice(project=project, most_runs=BACKTEST_RUNS, most_spans=BACKTEST_SPANS)
+        config, prices = self._policy_file.config, self._engine.prices
+        report = await asyncio.to_thread(try_policy, self._store, recent, policy, config, prices)
+        stops = [msgspec.convert(stop, WouldStop, from_attributes=True) for stop in report.stops]
+        return Backtest(runs_tried=report.runs_tried, stops=stops)
 
     async def base_urls(self) -> dict[str, str]:
         return base_urls(self._proxy_url, self._policy_file.config)
