@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from loop_guard import estimate, text_actions
+from loop_guard import estimate, text_actions, tool_rules
 from loop_guard.arrival import Arrival
 from loop_guard.calls import Message, Reply, Usage
 from loop_guard.grouping import links
@@ -172,3 +172,6 @@ def _count_step(span: ModelSpan, arrival: Arrival, reply: Reply) -> None:
     span.links, span.resume_state = links.left_by(
         run.project, arrival.history, reply, arrival.setting, arrival.aside, arrival.media
     )
+    if tool_rules.enforced(arrival.policy) and tool_rules.rule_on_reply(arrival, message, span.step):
+        # The client may never get this reply, and would then send the same request again.
+        span.links += (links.retry_link(run.project, arrival.request, arrival.credential),)

@@ -21,7 +21,7 @@ from proxy.wire.clients import identify
 HEARTBEAT_S = 10.0
 _BROKE_OFF = "the upstream ended its reply early, and the project's tool rules let no part of one through."
 _STORED_OUTPUT = re.compile(
-    r"/(?:responses|chat/+completions)(?:/+([^/]+)(?:/+cancel)?/*\Z|(?![^/]))|/conversations/.*/items",
+    r"/(?:responses|chat/+completions)(?:/+([^/]+)(?:/+cancel)?/*\Z|(?![^/]))|/conversations/+[^/]+/+items",
     re.IGNORECASE,
 )
 """Where a provider gives out replies again. The group is the id, when the path names just one reply."""

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 
 from loop_guard.config.schema import Policy
-from loop_guard.records import AgentStarted, ModelSpan, Record, RunOpened
+from loop_guard.records import AgentStarted, Event, ModelSpan, Record, RunOpened
 from loop_guard.runs import Agent, Run, Tip
 
 MAX_RUNS = 10_000
@@ -40,6 +40,8 @@ class LiveRuns:
             run.seen_us = now_us
             for record in records:
                 self.apply(run, record, policy)
+                if isinstance(record, Event) and record.rule == "tools" and record.kind in ("stop", "deny"):
+                    self._expect_resend(run.agents.get(record.agent))
 
     def apply(self, run: Run, record: Record, policy: Policy) -> None:
         run.apply(record, policy)
@@ -93,6 +95,11 @@ class LiveRuns:
         for agent in run.agents.values():
             self._unindex(agent)
         run.agents.clear()
+
+    def _expect_resend(self, agent: Agent | None) -> None:
+        """The last link of a step whose reply was withheld is that of its request."""
+        if agent and agent.tips and agent.tips[-1].links:
+            self.expect_retry(agent, agent.tips[-1].links[-1])
 
     def _index_newest(self, agent: Agent) -> None:
         self.forget_retry(agent)

@@ -1,15 +1,16 @@
 """Held tool calls, from outside: first with each real SDK, then the corners with a plain agent."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import pytest
 
 from proxy import approvals
 from tests.support.agent import Agent
 from tests.support.people import APPROVE, audit, decide, held, refunding, state, waiting_clients
-from tests.support.replies import Turn
-from tests.support.sdks import SDK_ERRORS, SDKS, STREAMED, refund_script, sdk_loop
-from tests.support.server import KEY
+from tests.support.replies import APIS, Turn
+from tests.support.sdks import SDK_ERRORS, SDKS, STREAMED, refund_script, sdk_loop, tapped
+from tests.support.server import KEY, until
 
 LOOK_UP, REFUND = ("look_up", {"order": 7}), ("refund", {"order": 7})
 LABELS = """
@@ -89,24 +90,51 @@ async def test_a_resent_request_joins_its_approval_and_is_paid_for_once(proxy, p
 
 
 @pytest.mark.parametrize("sdk", STREAMED)
-async def test_heartbeats_hide_neither_a_denial_nor_the_approved_reply(proxy, loop):
-    await loop.step()
-    proxy.server.pipeline.approvals.silence_s = 0.005
-
+async def test_heartbeats_hide_neither_a_denial_nor_the_approved_reply(proxy, provider, sdk):
     async def decided_after_heartbeats(decision):
-        step = asyncio.create_task(loop.step())
+        before, step = len(received), asyncio.create_task(loop.step())
         (call,) = await held(proxy)
-        await asyncio.sleep(0.03)
+        await until(lambda: b"HTTP/1.1 200" in received[before:])
+        begun = len(received)
+        await until(lambda: len(received) > begun)
         await decide(proxy, call, decision)
         return await step
 
-    with pytest.raises(SDK_ERRORS, match="A person denied it"):
-        await decided_after_heartbeats("deny")
-    assert loop.ran == [LOOK_UP]
-    await proxy.api("/api/runs/last/resume", "POST")
-    assert await decided_after_heartbeats("approve") == "Refunding."
-    assert (await loop.run(), loop.ran) == ("Done.", [LOOK_UP, REFUND])
+    provider.script, proxy.server.pipeline.approvals.silence_s = refund_script, 0.005
+    proxy.set_policy(APPROVE)
+    async with tapped(proxy.url()) as (url, _, received), sdk_loop(sdk, url) as loop:
+        await loop.step()
+        with pytest.raises(SDK_ERRORS, match="A person denied it"):
+            await decided_after_heartbeats("deny")
+        assert loop.ran == [LOOK_UP]
+        await proxy.api("/api/runs/last/resume", "POST")
+        assert await decided_after_heartbeats("approve") == "Refunding."
+        assert (await loop.run(), loop.ran) == ("Done.", [LOOK_UP, REFUND])
     assert [run["state"] for run in await proxy.runs()] == ["finished"]
+
+
+@pytest.mark.parametrize("tool", ["look_up", "refund"])
+async def test_a_denial_and_its_resume_survive_restarts(proxy, provider, tool):
+    """At the first step, and with Gemini, no id in the history leads back to the run."""
+    provider.script = refund_script
+    proxy.set_policy(f'[defaults.tools.{tool}]\naction = "deny"')
+    async with AsyncExitStack() as stack:
+        loops = [await stack.enter_async_context(sdk_loop(api, proxy.url(project=api))) for api in APIS]
+        paid = []
+        for _ in range(2):
+            for loop in loops:
+                with pytest.raises(SDK_ERRORS, match="denies"):
+                    await loop.run()
+            paid.append(len(provider.seen))
+            await proxy.restart()
+        assert paid[0] == paid[1]
+        for run in await proxy.runs():
+            await proxy.api(f"/api/runs/{run['trace_id']}/resume", "POST")
+        proxy.write_policy("")
+        await proxy.restart()
+        for loop in loops:
+            await loop.run()
+    assert [(run["state"], run["steps"]) for run in await proxy.runs()] == [("finished", 4)] * len(APIS)
 
 
 async def test_one_approval_lets_one_reply_through(proxy, provider):

@@ -1,32 +1,9 @@
 """The providers' own SDKs, through the proxy."""
 
-import asyncio
-from contextlib import asynccontextmanager, closing
-
 import pytest
-from yarl import URL
 
-from tests.support.sdks import SDK_ERRORS, SDKS, refund_script, sdk_loop
+from tests.support.sdks import SDK_ERRORS, SDKS, refund_script, sdk_loop, tapped
 from tests.support.server import spans
-
-
-@asynccontextmanager
-async def tapped(url):
-    """Gives a URL that leads to `url`, and the bytes that clients send through it."""
-    target, sent = URL(url), bytearray()
-
-    async def pipe(reader, writer, copy):
-        with closing(writer):
-            while chunk := await reader.read(1 << 16):
-                copy.extend(chunk)
-                writer.write(chunk)
-
-    async def join(reader, writer):
-        far_reader, far_writer = await asyncio.open_connection(target.host, target.port)
-        await asyncio.gather(pipe(reader, far_writer, sent), pipe(far_reader, writer, bytearray()))
-
-    with closing(await asyncio.start_server(join, "127.0.0.1")) as tap:
-        yield str(target.with_port(tap.sockets[0].getsockname()[1])), sent
 
 
 @pytest.mark.parametrize("sdk", SDKS)
@@ -45,7 +22,7 @@ async def test_a_tool_loop_is_one_run_and_a_refused_call_is_one_request(proxy, p
     assert [span["name"] for span in spans(run, "tool")] == ["look_up", "refund"]
 
     proxy.set_policy("[defaults]\nmax_steps = 0")
-    async with tapped(proxy.url()) as (url, sent), sdk_loop(sdk, url) as loop:
+    async with tapped(proxy.url()) as (url, sent, _), sdk_loop(sdk, url) as loop:
         with pytest.raises(SDK_ERRORS, match=r"403.*max_steps allows 0.*API key is fine.*loop-guard resume"):
             await loop.run()
     assert (sent.count(b"POST /"), len(provider.seen)) == (1, 3)

@@ -1,11 +1,13 @@
 """One small tool loop for each provider's own SDK. Only the base URL is changed; retries are the default."""
 
+import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import anthropic
 import openai
 from google import genai
+from yarl import URL
 
 from tests.support.replies import Turn
 from tests.support.server import KEY, MODEL
@@ -155,3 +157,22 @@ async def sdk_loop(sdk, url):
         yield loop
     finally:
         await loop.close()
+
+
+@asynccontextmanager
+async def tapped(url):
+    """Gives a URL that leads to `url`, and the bytes that go each way."""
+    target, sent, received = URL(url), bytearray(), bytearray()
+
+    async def pipe(reader, writer, copy):
+        with closing(writer):
+            while chunk := await reader.read(1 << 16):
+                copy.extend(chunk)
+                writer.write(chunk)
+
+    async def join(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection(target.host, target.port)
+        await asyncio.gather(pipe(reader, far_writer, sent), pipe(far_reader, writer, received))
+
+    with closing(await asyncio.start_server(join, "127.0.0.1")) as tap:
+        yield str(target.with_port(tap.sockets[0].getsockname()[1])), sent, received
