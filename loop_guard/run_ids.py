@@ -25,7 +25,7 @@ def new_trace_id() -> str:
 
 
 def new_span_id() -> str:
-    return f"{random.getrandbits(64):016x}"
+    return random.getrandbits(64).to_bytes(8).hex()
 
 
 def named_trace_id(project: str, name: str) -> str:

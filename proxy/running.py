@@ -1,7 +1,9 @@
 """Runs the server as a process: its event loop, its signals and its limits."""
 
 import asyncio
+import ctypes
 import gc
+import platform
 import signal
 import sys
 from collections.abc import Coroutine
@@ -9,12 +11,17 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     # A step makes a few thousand short-lived objects, and the default of 700 would scan for each.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    if platform.libc_ver()[0] == "glibc":
+        # By default each large body and batch is handed back to the kernel, and faulted in again.
+        for option, size_bytes in ((M_MMAP_THRESHOLD, 16 << 20), (M_TRIM_THRESHOLD, 32 << 20)):
+            ctypes.CDLL(None).mallopt(option, size_bytes)
     if sys.platform == "win32":
         return asyncio.run(main)
     import resource

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import parse_qs, unquote
 
 from msgspec import Struct
@@ -19,7 +20,7 @@ class BadTargetError(Exception):
     pass
 
 
-class Target(Struct, gc=False):
+class Target(Struct, frozen=True, gc=False):
     """`[/p/PROJECT][/r/RUN]/UPSTREAM/...`"""
 
     project: str
@@ -32,6 +33,7 @@ class Target(Struct, gc=False):
     query: str
 
 
+@lru_cache(maxsize=512)
 def read_target(raw_path: str) -> Target:
     match = _PATH.fullmatch(raw_path)
     if match is None:

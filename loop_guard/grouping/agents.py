@@ -128,7 +128,8 @@ class Casting:
     def _was_compacted(self, agent: Agent) -> bool:
         """For a history that still ends in the agent's latest steps."""
         keys, request = self._history.keys, self._history.request
-        if any(key not in agent.keys for key in keys if key[0] == SUMMARY):
+        known = len(agent.keys) if keys[: len(agent.keys)] == agent.keys else 0
+        if [key for key in keys[known:] if key[0] == SUMMARY and key not in agent.keys]:
             return True
         opening = agent.keys[:SUMMARY_WITHIN]
         if keys[: len(opening)] == opening or request.continues or request.conversation:

@@ -28,7 +28,7 @@ def _mixed(call_id: str) -> bool:
 
 
 def id_link(project: str, an_id: str) -> int:
-    return hash63(f"{project}\0id\0{an_id}")
+    return xxh3_64_intdigest(f"{project}\0id\0{an_id}".encode()) >> 1
 
 
 def task_link(project: str, text: str) -> int:
@@ -51,11 +51,15 @@ def reply_hash(reply: Message) -> int:
     return hash63(reply.text.strip() + calls)
 
 
+def prefix_link(project: str, asked: list[bytes]) -> int:
+    return xxh3_64_intdigest(b"".join([project.encode(), b"\0", *spoken(asked)])) >> 1
+
+
 def history_links(project: str, asked: list[bytes], reply: int) -> tuple[int, int, int]:
     """For a request's messages: alone, with the reply, and only the last of them with the reply."""
-    said, name, answer = spoken(asked), project.encode(), reply.to_bytes(8)
-    prefix = hash63(name + b"\0" + b"".join(said))
-    return prefix, hash63(prefix.to_bytes(8) + answer), hash63(b"\0".join([name, answer, *said[-1:]]))
+    prefix, answer = prefix_link(project, asked), reply.to_bytes(8)
+    last = b"\0".join([project.encode(), answer, *spoken(asked)[-1:]])
+    return prefix, hash63(prefix.to_bytes(8) + answer), hash63(last)
 
 
 def left_by(
@@ -66,8 +70,8 @@ def left_by(
     call_ids = [call.id for call in reply.message.calls if is_unique(call.id)]
     by_history: tuple[int, ...] = ()
     if request.kind != "embed" and not request.continues and not request.conversation:
-        by_history = history_links(project, history.keys[: history.asked_until()], whole)
-        by_history = by_history[:1] if call_ids else by_history
+        asked = history.keys[: history.asked_until()]
+        by_history = (prefix_link(project, asked),) if call_ids else history_links(project, asked, whole)
     ids = [*call_ids, *reply.refs, reply.id, request.conversation]
     by_id = [id_link(project, an_id) for an_id in dict.fromkeys(ids) if an_id]
     resume = Resume(len(by_history), setting, whole, hash63(text), len(text), aside, media)

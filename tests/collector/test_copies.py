@@ -1,3 +1,4 @@
+import os
 import threading
 
 import duckdb
@@ -52,7 +53,7 @@ def test_a_backup_replaces_nothing_and_names_a_missing_folder(store, tmp_path):
 
 def test_compact_returns_disk_and_keeps_the_rest(tmp_path):
     with Store(tmp_path) as store:
-        store.write([span("big"), *(content(f"{n:0500}", "big") for n in range(10_000))])
+        store.write([span("big"), *(content(os.urandom(500).hex(), "big") for _ in range(10_000))])
         store.write([span(), content("kept")])
     with Store(tmp_path) as store:
         store.delete_run("big")

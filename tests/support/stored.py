@@ -3,6 +3,7 @@
 from msgspec import json
 from xxhash import xxh3_128_digest
 
+from collector.contents import unpacked
 from collector.reading import select
 from collector.summary import RunRow
 from loop_guard import records as r
@@ -37,4 +38,6 @@ def runs(store):
 
 
 def texts(store):
-    return sorted(json.decode(body)["text"] for (body,) in query(store, "SELECT body FROM contents"))
+    return sorted(
+        json.decode(unpacked(body))["text"] for (body,) in query(store, "SELECT body FROM contents")
+    )
