@@ -76,6 +76,7 @@ async def stream_delays_ms(proxy, events=1000):
             chunk = {"choices": [{"index": 0, "delta": {"content": str(time.perf_counter())}}]}
             await reply.write(f"data: {json.dumps(chunk)}\n\n".encode())
             await asyncio.sleep(0.005)
+        await reply.write(b'data:{"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}\n\n')
         return reply
 
     proxy.provider.script, delays = script, []

@@ -15,7 +15,8 @@ def as_markdown(run: Handoff) -> str:
 
 
 def _blocks(run: Handoff) -> Iterator[str]:
-    cost = "cost unknown" if run.cost_usd is None else dollars(to_nusd(run.cost_usd))
+    hedge = "" if run.cost_is_exact else "about "
+    cost = "cost unknown" if run.cost_usd is None else hedge + dollars(to_nusd(run.cost_usd))
     yield f"# Hand-over of run {run.trace_id}"
     yield f"Project {_inline(run.project)}: {run.state}, {counted(run.steps, 'step')}, {cost}."
     yield "## Goal"

@@ -58,6 +58,7 @@ class Handoff:
     verdict: str
     steps: int
     cost_usd: float | None
+    cost_is_exact: bool
     last_error: str
     findings: list[RunFinding]
     calls: list[CallInBrief]
@@ -92,6 +93,7 @@ def handoff(store: Store, trace_id: str) -> Handoff:
         verdict=run.verdict,
         steps=run.steps,
         cost_usd=run.cost_usd,
+        cost_is_exact=not (run.estimated_calls or run.unpriced_calls),
         last_error=run.last_error if run.state == "error" else tool_error or run.last_error,
         findings=run.findings,
         calls=[_in_brief(exchange) for exchange in exchanges],

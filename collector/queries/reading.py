@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
+import duckdb
 from duckdb import DuckDBPyConnection
 
 from collector.contents import load_messages
+from collector.errors import StoreError, first_line
 from collector.store import Store
 from loop_guard.calls import Message
 
@@ -69,11 +71,11 @@ class Reading:
 def reading(store: Store) -> Iterator[Reading]:
     """In one transaction, so that a run's totals agree with its spans while the writer goes on."""
     with store.cursor() as cursor:
-        cursor.begin()
         try:
+            cursor.begin()  # closing the cursor ends it
             yield Reading(cursor)
-        finally:
-            cursor.rollback()
+        except duckdb.Error as error:
+            raise StoreError(f"The store cannot be read: {first_line(error)}") from error
 
 
 @contextmanager

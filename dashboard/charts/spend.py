@@ -64,5 +64,8 @@ def spend_chart(spend: Spend, zone: tzinfo) -> SpendChart | None:
                 title.append(f"{'Others' if series.name is None else series.name}: {usd(amount)}")
         label = (time if 0 < label_seconds < 86400 else day) if labelled else ""
         bars.append(Bar(x=index * 100 / len(buckets), title="\n".join(title), label=label, parts=parts))
-    levels = [(100 - line * 100 / lines, usd(step * line)) for line in range(lines + 1)]
+    levels = [
+        (100 - line * 100 / lines, f"${step * line:,.0f}" if step >= 1 else usd(step * line))
+        for line in range(lines + 1)
+    ]
     return SpendChart(bars=bars, slot=100 / len(buckets), levels=levels)

@@ -37,6 +37,10 @@ async def test_sign_in_and_see_the_first_call_arrive(page, proxy):
     await page.get_by_role("link", name="Greet me").click()
     await expect(page.locator(".sentence")).to_contain_text("Finished after 1 step")
 
+    await expect(page.locator(".notice:visible")).to_have_count(0)
+    await page.locator(".sentence").select_text()
+    await expect(page.locator(".notice:visible")).to_have_text("Updates wait while text is selected.")
+
 
 async def test_a_live_run_keeps_the_readers_place_even_when_steps_fold(page, proxy, provider):
     reads_on(provider)
