@@ -56,6 +56,7 @@ class Intake:
             facts.append(part.agent)
         agent = run.agents[part.agent.agent] if isinstance(part.agent, AgentStarted) else part.agent
         keys = _whole_history(history, place) if partial else history.keys
+        extends = partial and not place.echo and agent.is_at(tip)
         arrival = Arrival(
             agent=agent,
             at_us=now_us,
@@ -69,7 +70,7 @@ class Intake:
             tip=tip,
             echo=place.echo,
             keys=keys,
-            keep=_common_length(agent.keys, keys),
+            keep=len(agent.keys) if extends else _common_length(agent.keys, keys),
             system_key=system_key,
             toolset=toolset,
             setting=setting,
@@ -141,7 +142,9 @@ def _whole_history(history: History, place: Place) -> list[bytes]:
     tip = place.tip
     if tip is None or place.echo:
         return history.keys
-    return [*tip.agent.keys[: tip.length], tip.span.reply_key, *history.keys]
+    keys = tip.agent.keys[: tip.length]
+    keys += [tip.span.reply_key, *history.keys]
+    return keys
 
 
 def _common_length(old: list[bytes], new: list[bytes]) -> int:

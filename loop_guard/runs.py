@@ -109,6 +109,10 @@ class Agent:
         self.failures.clear()
         self.nudged_at = None
 
+    def is_at(self, tip: Tip | None) -> bool:
+        """It has taken no step since this one."""
+        return bool(self.tips) and self.tips[-1] is tip
+
     def tip_of(self, step: int) -> Tip | None:
         for tip in reversed(self.tips):
             if tip.span.step == step:

@@ -81,7 +81,8 @@ def settle(arrival: Arrival, ending: Ending, prices: PriceBook) -> Settled:
     settled = Settled(span, reply)
     if incoming.kind == "unmetered":
         return settled
-    if arrival.keys[: span.prompt_keep] != arrival.agent.keys[: span.prompt_keep]:
+    agent, keep = arrival.agent, span.prompt_keep
+    if not agent.is_at(arrival.tip) and arrival.keys[:keep] != agent.keys[:keep]:
         span.prompt_keep = 0  # another call of this agent ended while this one was in flight
     span.prompt_added = b"".join(arrival.keys[span.prompt_keep :])
     _charge(span, arrival, ending, prices)
