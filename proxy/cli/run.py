@@ -112,14 +112,17 @@ def _sum_up(chosen: "Routing", folder: Path) -> bool:
         variables = ", ".join(BASE_URL_VARIABLES)
         typer.echo(_NO_CALL.format(variables=variables, proxy_url=server.addresses.proxy_url), err=True)
         return False
-    found = reply.json()
+    found, short_id = reply.json(), chosen.trace_id[:12]
     lines = ["", f"loop-guard: {run_text.ending(found)}", *run_text.totals(found), *run_text.findings(found)]
+    if stopped := found["state"] == "stopped":
+        again = f"`loop-guard handoff {short_id}` sums it up. Running the command again begins a new run."
+        lines += [] if chosen.nested else [run_text.row("Next", again)]
     # A log is read by others, and an outer run's agent may read this one's output.
     signed_in = sys.stderr.isatty() and not chosen.nested and not os.environ.get("LOOP_GUARD_TOKEN")
     link = server.link(page) if signed_in else f"{server.addresses.dashboard_url}{page}"
     lines.append(run_text.row("Page", link if signed_in else f"{link} (`loop-guard open` signs you in)"))
     if is_standby(folder, server.addresses):
-        later = f"`loop-guard show {chosen.trace_id[:12]}` or `loop-guard serve`"
+        later = f"`loop-guard show {short_id}` or `loop-guard serve`"
         lines.append(run_text.row("", f"This server stops when it is unused. After that: {later}."))
     typer.echo("\n".join(lines), err=True)
-    return bool(found["state"] == "stopped")
+    return bool(stopped)

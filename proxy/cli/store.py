@@ -42,10 +42,12 @@ def compact(data_dir: DataDirOption = None) -> None:
     """Give back the disk space of what was deleted or pruned. Stop the server first."""
     from collector import copies
     from collector.errors import StoreError
+    from proxy.launch import LaunchError, standby
 
     try:
+        standby.make_way(data_path(data_dir))
         before, after = copies.compact(_existing_store(data_dir))
-    except StoreError as error:
+    except (LaunchError, StoreError) as error:
         fail(error)
     typer.echo(f"The store took {before / 1e6:,.1f} MB and now takes {after / 1e6:,.1f} MB.")
 

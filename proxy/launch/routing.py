@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
@@ -10,7 +11,7 @@ from loop_guard.config.schema import project_name
 from loop_guard.run_ids import named_trace_id, with_limits
 from proxy.cli.remote import Remote
 from proxy.launch import LaunchError
-from proxy.target import MAX_NAME_CHARS, Target, read_target
+from proxy.target import MAX_NAME_CHARS, BadTargetError, Target, read_target
 
 DEFAULT_PORT = "4100"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1", "0.0.0.0")
@@ -82,12 +83,15 @@ def read_guarded(setting: str, url: str, proxy_url: str) -> Target | None:
         parts = urlsplit(url)
     except ValueError:
         return None  # the server says what is wrong with it
-    if not parts.path.startswith("/") or not parts.netloc:
+    if not parts.netloc:
         return None
     if _place(url) == _place(proxy_url):
-        return read_target(parts.path.rstrip("/") or "/")
+        with suppress(BadTargetError):
+            if (target := read_target(parts.path.rstrip("/"))).upstream != "v1":
+                return target
+        raise LaunchError(f"{setting} points at this loop-guard and names no upstream. Unset it.")
     named = re.match(r"/(p|r)/[^/]+/[^/]", parts.path)
-    if named or (_place(url)[1] == DEFAULT_PORT and not re.match(r"/(v\d|api\b|$)", parts.path)):
+    if named or (_place(url)[1] == DEFAULT_PORT and not re.match(r"/(v\d|api\b)|/?$", parts.path)):
         raise LaunchError(
             f"{setting} points at a loop-guard at {parts.netloc.rpartition('@')[2]}, which is not the server "
             "of this data folder. Unset it, or start that server and give its --data-dir."

@@ -23,3 +23,9 @@ def test_other_urls_are_upstreams(url):
 def test_another_loop_guard_is_neither_chained_nor_passed_by(url):
     with pytest.raises(LaunchError, match="X points at a loop-guard"):
         read_guarded("X", url, OURS)
+
+
+@pytest.mark.parametrize("path", ["", "/", "/v1", "/openai/../x"])
+def test_the_server_is_never_its_own_upstream(path):
+    with pytest.raises(LaunchError, match="names no upstream"):
+        read_guarded("X", OURS + path, OURS)
