@@ -13,7 +13,7 @@ def new_id(prefix):
 class Turn:
     text: str = ""
     calls: list = field(default_factory=list)
-    """(name, arguments) pairs."""
+    """(name, arguments) pairs. On Responses a name can be `namespace/name`, and text is a free-form call."""
     input_tokens: int = 100
     output_tokens: int = 20
     cut: bool = False
@@ -60,7 +60,12 @@ def responses(turn, request):
         items.append({"type": "message", "id": new_id("msg_"), "role": "assistant", "content": [part]})
     for name, arguments in turn.calls:
         ids = {"id": new_id("fc_"), "call_id": new_id("call_")}
-        items.append({"type": "function_call", "name": name, "arguments": json.dumps(arguments), **ids})
+        namespace, _, name = name.rpartition("/")
+        ids |= {"namespace": namespace} if namespace else {}
+        if isinstance(arguments, str):
+            items.append({"type": "custom_tool_call", "name": name, "input": arguments, **ids})
+        else:
+            items.append({"type": "function_call", "name": name, "arguments": json.dumps(arguments), **ids})
     for index, item in enumerate(items):
         at, is_text = {"output_index": index, "item_id": item["id"]}, item["type"] == "message"
         begun = item | {"status": "in_progress"} | ({"content": []} if is_text else {"arguments": ""})
@@ -73,7 +78,8 @@ def responses(turn, request):
             )
         kind = "response.output_text.delta" if is_text else "response.function_call_arguments.delta"
         events += [
-            {"type": kind, **at, "delta": p} for p in halves(turn.text if is_text else item["arguments"])
+            {"type": kind, **at, "delta": p}
+            for p in halves(turn.text if is_text else item.get("arguments", ""))
         ]
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
     usage = {
