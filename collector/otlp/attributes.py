@@ -14,6 +14,8 @@ from loop_guard.capture import MASK
 MAX_PLAIN = 128
 """Attributes in a span's own row. Any more go with its text."""
 MAX_CREDENTIALS = 32
+_WINDOW_CHARS = 65_536
+_LONGEST_SECRET = 8192
 
 _PLAIN_KEYS = NAMING_KEYS | {
     "error.type",
@@ -77,9 +79,12 @@ class Sorter:
         if not any(mark in lower for mark in _MARKS):
             return text
         pieces, at = [], 0
-        for match in _SECRET_IN_TEXT.finditer(lower):
-            pieces += [text[at : match.start(1)], MASK]
-            at = match.end(1)
+        for start in range(0, len(text), _WINDOW_CHARS):  # a search holds the GIL
+            end = start + _WINDOW_CHARS
+            for match in _SECRET_IN_TEXT.finditer(lower, max(at, start), end + _LONGEST_SECRET):
+                if match.start() < end:
+                    pieces += [text[at : match.start(1)], MASK]
+                    at = match.end(1)
         return "".join([*pieces, text[at:]])
 
     def _without_secrets(self, value: Any) -> Any:

@@ -28,10 +28,13 @@ _SEEN_ELSEWHERE = f"""
         FROM reported_spans WHERE operation = 'model' AND at_us >= $since
     ), r AS MATERIALIZED (
         FROM reported WHERE {_AT_STAKE}
-    ), proxied AS (
+    ), proxied AS MATERIALIZED (
         SELECT trace_id, at_us, span_id, traceparent, reply_id, input_tokens, output_tokens,
             input_tokens - cache_read_tokens - cache_write_tokens AS uncached_tokens
-        FROM model_spans WHERE at_us >= $since AND kind != 'unmetered'
+        FROM model_spans WHERE at_us >= $since AND kind != 'unmetered' AND (
+            trace_id IN (SELECT trace_id FROM r) OR reply_id IN (SELECT nullif(reply_id, '') FROM r)
+            OR traceparent[:32] IN (SELECT source_trace_id FROM r)
+        )
     )
     SELECT seq FROM r SEMI JOIN proxied USING (trace_id, span_id)
     UNION SELECT seq FROM r SEMI JOIN proxied ON traceparent = source_trace_id || '-' || r.span_id

@@ -51,7 +51,8 @@ class Spans:
         if call.kind != "unmetered":
             operation = "generate_content" if call.api == "gemini" else "chat"
             operation = "embeddings" if call.kind == "embed" else operation
-            name, provider = f"{operation} {call.model}".strip(), upstream.provider if upstream else ""
+            name = f"{operation} {call.asked_model or call.model}".strip()
+            provider = upstream.provider if upstream else ""
             attributes["gen_ai.operation.name"] = operation
             attributes["gen_ai.provider.name"] = _PROVIDERS.get(provider, provider) or call.upstream
             attributes |= _usage(call)
@@ -160,7 +161,8 @@ def _shared(stretch: Stretch) -> dict[str, Any]:
 
 def _usage(call: ModelSpan) -> dict[str, Any]:
     return {
-        "gen_ai.request.model": call.model,
+        "gen_ai.request.model": call.asked_model or call.model,
+        "gen_ai.response.model": call.model if call.outcome == "ok" else "",
         "gen_ai.request.stream": call.stream or None,
         "gen_ai.response.id": call.reply_id,
         "gen_ai.response.finish_reasons": call.finish_reason and (call.finish_reason,),

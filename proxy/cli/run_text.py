@@ -78,12 +78,18 @@ def details(run: Json) -> Iterator[str]:
         a["agent"]: f"[{_short(a['name'], 24) or a['kind']}] " for a in run["agents"] if a["kind"] != "main"
     }
     for span in run["spans"]:
-        step = f"{span['step']:,}" if span["kind"] == "model" and span["step"] else ""
-        yield printable(f"{step:>6}  {names.get(span['agent'], '')}{_span(span)}").rstrip()
+        step = f"{span['step']:,}" if span["kind"] == "model" and span.get("step") else ""
+        yield printable(f"{step:>6}  {names.get(span.get('agent'), '')}{_span(span)}").rstrip()
 
 
 def _span(span: Json) -> str:
     name = _short(span["name"], EXCERPT_CHARS)
+    if "source_trace_id" in span:
+        counted = f"{span['input_tokens']:,} in, {span['output_tokens']:,} out  {usd(span['cost_usd'])}  "
+        failed = "  failed" * span["failed"]
+        return (
+            f"[reported] {name}  {counted * (span['kind'] == 'model')}{duration(span['duration_ms'])}{failed}"
+        )
     if span["kind"] == "guard":
         return f"{span['action']} ({name}): {span['message']}"
     if span["kind"] == "tool":

@@ -25,6 +25,9 @@ approval_timeout_seconds = 86400
 [projects.support.tools.issue_refund]
 action = "approve"
 
+[otlp]
+export = false
+
 [prices.{LARGE}]
 input = 3
 output = 15

@@ -43,3 +43,9 @@ def test_a_credential_is_masked(attributes):
 def test_ordinary_text_is_left_alone():
     text = 'The token: a word. {"max_tokens": "100", "key": "name"} See http://a.test:80/a@b, bearer of news.'
     assert sort({"note": text})[1] == {"note": text}
+
+
+def test_a_credential_is_found_wherever_it_lies_in_a_long_text():
+    for before in range(65_500, 65_545, 3):
+        text = f"{'x' * before} Bearer {SECRET} end"
+        assert Sorter(()).masked(text) == text.replace(SECRET, "[masked]")

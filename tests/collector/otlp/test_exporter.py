@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 
@@ -61,6 +62,7 @@ async def test_a_run_is_one_tree_with_our_ids_and_no_content(unstarted, provider
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "mock",
         "gen_ai.request.model": MODEL,
+        "gen_ai.response.model": MODEL,
         "gen_ai.response.id": agent.replies[0].json["id"],
         "gen_ai.response.finish_reasons": ["tool_calls"],
         "gen_ai.usage.input_tokens": 100,
@@ -145,6 +147,22 @@ async def test_what_came_in_and_the_agents_headers_do_not_go_out(unstarted, coll
     got = await Agent(unstarted).step()
     await unstarted.stop()
     assert collector.root().trace_id == got.trace_id and "other-one" not in str(collector.headers)
+
+
+async def test_spans_that_the_collector_refuses_are_counted_and_later_ones_still_go(unstarted, collector):
+    collector.status = 400
+    await unstarted.start()
+    await Agent(unstarted).step()
+    async with asyncio.timeout(20):
+        while b'exported_spans_total{result="failed"} 0' in (
+            metrics := (await unstarted.api("/metrics")).body
+        ):
+            await asyncio.sleep(0.02)
+    assert b'exported_spans_total{result="failed"} 1' in metrics
+    collector.status = 200
+    got = await Agent(unstarted, task="Another.").step()
+    await unstarted.stop()
+    assert [item.trace_id for item in collector.named("chat")] == [got.trace_id]
 
 
 async def test_an_endpoint_that_is_our_own_intake_turns_export_off(proxy, monkeypatch):

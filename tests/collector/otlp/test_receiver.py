@@ -120,3 +120,10 @@ async def test_the_run_page_shows_reported_spans_as_text_and_in_pages(proxy):
     body = (await proxy.api(f"/runs/{TRACE}/reported/{span_id(1)}")).body.decode()
     assert "&lt;script&gt;" in body and "<i>" not in body
     assert (await proxy.api(f"/api/runs/{TRACE}/stop", "POST")).status == 409
+
+
+async def test_show_lists_reported_spans(proxy):
+    await report(proxy, chat(2), span(3, "read", {"gen_ai.operation.name": "execute_tool"}))
+    code, output, errors = await proxy.command("show", TRACE)
+    assert (code, errors) == (0, "")
+    assert "[reported] chat mock-model  100 in, 20 out" in output and "[reported] read" in output
