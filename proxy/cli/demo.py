@@ -1,5 +1,6 @@
 """`loop-guard demo`"""
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,6 +23,9 @@ def demo(
     from proxy import running
     from proxy.server import StartError
 
+    # The user's token must not be printed, and made-up runs must not reach the user's collector.
+    for name in [name for name in os.environ if name.startswith(("LOOP_GUARD_", "OTEL_"))]:
+        del os.environ[name]
     typer.echo(
         "Six agents are going through the real proxy. The model and the tools are scripted, and the prices\n"
         "are made up. The data is temporary: your own policy and runs are not touched.\n"

@@ -49,7 +49,8 @@ async def test_it_tells_each_run_and_lets_a_person_go_on(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-async def test_exit_ends_although_a_run_waits_for_approval(unstarted):
-    code, output, errors = await unstarted.command("demo", "--no-browser", "--exit")
-    assert (code, errors) == (0, "")
+async def test_exit_ends_although_a_run_waits_for_approval(unstarted, provider):
+    collector = {"OTEL_EXPORTER_OTLP_ENDPOINT": provider.url}
+    code, output, errors = await unstarted.command("demo", "--no-browser", "--exit", **collector)
+    assert (code, errors, provider.seen) == (0, "", [])
     assert "Waiting for approval at step 3" in output and "token=" not in output
