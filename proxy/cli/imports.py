@@ -64,22 +64,17 @@ def _sink(data_dir: Path, config: "Config") -> Iterator["Sink"]:
 
     from collector.imports import add_runs
     from collector.repair import repaired
-    from proxy.cli.remote import find_server, open_store
+    from proxy.cli.remote import Remote, server_or_store
 
-    if server := find_server(data_dir):
+    def send(server: Remote, runs: object) -> list[bool]:
+        try:
+            body = msgpack.encode(runs)
+        except (OverflowError, UnicodeEncodeError):
+            body = msgpack.encode(repaired(runs))
+        return list(server.request("POST", "/api/imports", content=body).json())
 
-        def send(runs: object) -> list[bool]:
-            try:
-                body = msgpack.encode(runs)
-            except (OverflowError, UnicodeEncodeError):
-                body = msgpack.encode(repaired(runs))
-            return list(server.request("POST", "/api/imports", content=body).json())
-
-        yield send
-    else:
-        with open_store(data_dir) as store:
-            yield partial(add_runs, store, config)
-            store.flush()
+    with server_or_store(data_dir) as owner:
+        yield partial(send, owner) if isinstance(owner, Remote) else partial(add_runs, owner, config)
 
 
 def _told(summary: "Summary") -> Iterator[str]:

@@ -11,7 +11,7 @@ from collector import imports, portable
 from loop_guard.config.schema import Config, project_name
 from loop_guard.grouping.search import Caller
 from loop_guard.prices import PriceBook
-from loop_guard.records import Content, ModelSpan, Record
+from loop_guard.records import Content, ModelSpan, Record, ReportedSpan
 from proxy.clock import now_us
 from proxy.importing.replay import Replay, observing
 from proxy.importing.rows import Row
@@ -42,12 +42,17 @@ class Summary:
         self.projects.add(run[0].project)
         for span in run:
             if isinstance(span, ModelSpan) and span.kind != "unmetered":
-                self.steps += span.step > 0
-                self.estimated_calls += span.usage_estimated
-                if span.cost_nusd is None:
-                    self.unpriced_models[span.model] += 1
-                else:
-                    self.cost_nusd = (self.cost_nusd or 0) + span.cost_nusd
+                self._add_call(span, is_step=span.step > 0)
+            elif isinstance(span, ReportedSpan) and span.counted:
+                self._add_call(span, is_step=not span.failed)
+
+    def _add_call(self, span: ModelSpan | ReportedSpan, is_step: bool) -> None:
+        self.steps += is_step
+        self.estimated_calls += span.usage_estimated
+        if span.cost_nusd is None:
+            self.unpriced_models[span.model] += 1
+        else:
+            self.cost_nusd = (self.cost_nusd or 0) + span.cost_nusd
 
 
 class Importer:

@@ -25,8 +25,11 @@ _ID_CHARS = 200
 
 
 def observing(config: Config, project: str) -> Config:
-    """Under this, the project's guards say what they would do, and no call is refused or changed."""
-    policy = replace(config.policy(project), mode="observe", **dict.fromkeys(PERIODS))
+    """Under this, the project's guards say what they would do, and no call is refused or changed.
+
+    What content is kept is decided when the run is stored, once its grade is known.
+    """
+    policy = replace(config.policy(project), mode="observe", capture="full", **dict.fromkeys(PERIODS))
     return replace(config, projects={project: policy}, total=Total())
 
 

@@ -41,7 +41,7 @@ def read_rows(file: IO[bytes], name: str) -> Iterator[Row]:
                 continue
             elif (value := load(line)) is not None:
                 yield from _rows_in(value, f"line {number}")
-            elif by_lines:
+            elif by_lines and not (number == 1 and line.strip() in (b"[", b"{")):
                 yield Row(f"line {number}", problem=_fault(line.rstrip(), None))
             else:
                 yield from _document(line + source.read(MAX_ROW_BYTES), number)

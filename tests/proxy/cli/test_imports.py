@@ -96,6 +96,13 @@ def test_other_shapes_of_conversation(tmp_path):
     assert desk.sql("SELECT result_chars FROM spans WHERE kind = 'tool' ORDER BY 1") == [(6,), (7,), (11,)]
 
 
+def test_sampling_keeps_the_transcripts_that_failed(tmp_path):
+    desk = Desk(tmp_path, '[defaults]\ncapture = "sampled"\nsample_rate = 0\n')
+    desk.take_in(transcript("a stone", success=True), transcript("a root", success=False))
+    exported = desk.run("export").stdout
+    assert ("a stone" in exported, "a root" in exported) == (False, True)
+
+
 def test_an_unknown_price_stays_unknown(tmp_path):
     desk = Desk(tmp_path)
     assert "No price is known for 2 calls" in desk.take_in(transcript("a", model="home-made")).stdout

@@ -23,6 +23,7 @@ def read(data, name="runs.jsonl"):
         ("A.JSONL.GZ", gzip.compress(LINES)),
         ("a.json", json.dumps([ONE, TWO]).encode()),
         ("a.json", json.dumps([ONE, TWO], indent=2).encode()),
+        ("a.jsonl", json.dumps([ONE, TWO], indent=2).encode()),
         ("a.json", json.dumps([ONE["messages"], TWO["messages"]], indent=2).encode()),
     ],
 )
