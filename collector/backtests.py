@@ -47,8 +47,8 @@ def _past_runs(db: DuckDBPyConnection, runs: list[tuple[int, int]], with_replies
         spans = (record for _, records in batch for record in records if isinstance(record, ModelSpan))
         replies = load_messages(db, [span.reply_key for span in spans]) if with_replies else {}
         for row, records in batch:
-            opened = next((record for record in records if isinstance(record, RunOpened)), None)
+            opened = RunOpened(row.trace_id, row.project, row.first_us)
+            opened = next((record for record in records if isinstance(record, RunOpened)), opened)
+            opened.title = row.title
             well = row.state == "finished" if row.succeeded is None else row.succeeded
-            yield PastRun(
-                opened or RunOpened(row.trace_id, row.project, row.first_us), records, well, replies
-            )
+            yield PastRun(opened, records, well, replies)

@@ -24,6 +24,8 @@ from loop_guard.records import AgentStarted, Event, ModelSpan, Record, RunOpened
 from loop_guard.runs import Agent, Run
 from loop_guard.text_actions import possible_actions
 
+_NEED_TIMES = (*PERIODS, "max_run_seconds")
+
 FindPrice = Callable[[str, str, int], Price | None]
 """By upstream name, model and time."""
 
@@ -113,7 +115,7 @@ class _Replay:
         self._cuts = _Cuts(policy, report)
         # A transcript went to no upstream and has no times, so it belongs to no hour, day or month.
         self._timed = any(span.upstream for span in _metered(past.records))
-        self._policy = policy if self._timed else replace(policy, **dict.fromkeys(PERIODS))
+        self._policy = policy if self._timed else replace(policy, **dict.fromkeys(_NEED_TIMES))
         self._has_tool_rules = tool_rules.has_rules(policy)
 
     def calls(self) -> Iterator[int]:
