@@ -13,12 +13,16 @@ from collector.contents import load_bodies
 from collector.errors import StoreError, first_line
 from collector.views import VIEWS
 from collector.whole_runs import Batch, Choice, batches, chosen
-from loop_guard.records import KEY_BYTES, Content, ModelSpan, Record
+from loop_guard.records import KEY_BYTES, Content, ModelSpan, Record, ToolSpan
 
 Format = Literal["jsonl", "csv", "parquet"]
 
+PART_CHARS = 32 << 20
+
 _FORMULA = r"^([\s\pZ]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"
 """How a cell begins that a spreadsheet would run."""
+_QUERIES = ("SELECT", "EXPLAIN", "CREATE", "MULTI")
+"""MULTI is a PIVOT. INSTALL would contact a host that is not in the configuration."""
 _ORDER = {
     "runs": "started_at",
     "spans": "started_at, trace_id, step, kind",
@@ -75,7 +79,7 @@ class Snapshot:
     def write_query(self, sql: str, format: Format, target: Path) -> int:
         """Returns the number of rows."""
         with _as_query_error():
-            _for_file(self._result_of(sql), format).create_view("loop_guard_result")
+            self._db.register("loop_guard_result", _for_file(self._result_of(sql), format))
             copy = f"COPY loop_guard_result TO {_literal(target)} ({_OPTIONS[format]})"
             return int(self._db.execute(copy).fetchall()[0][0])
 
@@ -98,12 +102,15 @@ class Snapshot:
         with target.open("wb") as file, self.cursor() as db:
             for batch in batches(db, runs):
                 lines = dict(self._db.execute(summaries, [[row.trace_id for row, _ in batch]]).fetchall())
-                for trace_id, records in _with_content(db, batch):
-                    summary = lines[trace_id].removesuffix("}").encode()
-                    file.writelines([summary, b',"records":', portable.to_json(records), b"}\n"])
+                for part in _small_parts(batch):
+                    for trace_id, records in with_content(db, part):
+                        summary = lines[trace_id].removesuffix("}").encode()
+                        file.writelines([summary, b',"records":', portable.to_json(records), b"}\n"])
         return len(runs)
 
     def _result_of(self, sql: str) -> DuckDBPyRelation:
+        if any(statement.type.name not in _QUERIES for statement in self._db.extract_statements(sql)):
+            raise QueryError("Only queries are run: the store is read-only, and no extension is installed.")
         result: DuckDBPyRelation | None = self._db.sql(sql)
         if result is None:
             raise QueryError("The statement gave no table. End it with a SELECT.")
@@ -124,7 +131,21 @@ def _for_file(result: DuckDBPyRelation, format: Format) -> DuckDBPyRelation:
     return result.project(", ".join(columns))
 
 
-def _with_content(db: DuckDBPyConnection, batch: Batch) -> Iterator[tuple[str, list[Record]]]:
+def _small_parts(batch: Batch) -> Iterator[Batch]:
+    """A few runs can hold much content. Their spans tell roughly how much."""
+    part: Batch = []
+    chars = 0
+    for row, records in batch:
+        part.append((row, records))
+        chars += sum(span.result_chars for span in records if isinstance(span, ToolSpan))
+        chars += 4 * max((span.input_tokens for span in records if isinstance(span, ModelSpan)), default=0)
+        if chars >= PART_CHARS:
+            yield part
+            part, chars = [], 0
+    yield part
+
+
+def with_content(db: DuckDBPyConnection, batch: Batch) -> Iterator[tuple[str, list[Record]]]:
     keys = [dict.fromkeys(key for record in records for key in _keys_in(record)) for _, records in batch]
     bodies = load_bodies(db, (key for of_run in keys for key in of_run if key))
     for (row, records), used in zip(batch, keys, strict=True):

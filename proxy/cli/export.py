@@ -105,15 +105,13 @@ def sql(
 
 
 def table(rows: list[tuple[str | None, ...]]) -> list[str]:
-    from proxy.logs import printable
+    from proxy.cli.run_text import columns
 
     def cell(text: str | None) -> str:
         text = "NULL" if text is None else text
-        return printable(text if len(text) <= CELL_CHARS else text[: CELL_CHARS - 1] + "…")
+        return text if len(text) <= CELL_CHARS else text[: CELL_CHARS - 1] + "…"
 
-    cells = [list(map(cell, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return columns([list(map(cell, row)) for row in rows], "<" * len(rows[0]))
 
 
 @contextmanager
@@ -125,7 +123,7 @@ def reading_store(data_dir: Path | None) -> Iterator["Snapshot"]:
     from collector.database import FILE_NAME, lock_folder
     from collector.errors import StoreError
     from collector.export import QueryError, opened
-    from proxy.cli.remote import find_server, open_store
+    from proxy.cli.remote import Remote, server_or_store
     from proxy.cli.store import snapshot
     from proxy.logs import printable
 
@@ -135,11 +133,11 @@ def reading_store(data_dir: Path | None) -> Iterator["Snapshot"]:
     try:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="loop-guard-")))
-            if find_server(folder):
+            source = stack.enter_context(server_or_store(folder))
+            if isinstance(source, Remote):
                 snapshot(folder, path := scratch / FILE_NAME)
             else:
-                with open_store(folder):
-                    pass  # opening it takes in what is left in the journal
+                source.close()  # opening it took in what was left in the journal
                 stack.callback(lock_folder(folder).release)
             yield stack.enter_context(opened(path, scratch))
     except (StoreError, QueryError) as error:

@@ -8,10 +8,11 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from collector import whole_runs
+from collector import export, whole_runs
 from collector.store import Store
 from collector.views import VIEWS
 from loop_guard.config.schema import Retention
+from tests.support import otlp
 from tests.support.agent import Agent
 from tests.support.replies import Turn
 from tests.support.server import until
@@ -73,7 +74,13 @@ def test_sql_prints_a_safe_table_and_changes_nothing(desk):
     told = desk.run("sql", "SELECT chr(27) || '[2J' AS a, NULL AS a, now() > min(started_at) AS b FROM runs")
     assert told.stdout.splitlines()[1].split() == ["[2J", "NULL", "true"]
     assert "first 1,000 rows" in desk.run("sql", "FROM range(1001)").stderr
-    for query, cause in [("DELETE FROM store.runs", "read-only"), ("SELECT cost FROM runs", "cost_usd")]:
+    assert desk.sql("PIVOT (SELECT kind FROM spans) ON kind") == [(15, 8)]
+    for query, cause in [
+        ("DELETE FROM store.runs", "read-only"),
+        ("CREATE TABLE store.mine AS SELECT 1", "read-only"),
+        ("SELECT 1; INSTALL './no-such-file.duckdb_extension'", "Only queries"),
+        ("SELECT cost FROM runs", "cost_usd"),
+    ]:
         result = desk.run("sql", query)
         assert result.exit_code == 1 and cause in result.stderr
     assert desk.sql("SELECT count(*) FROM runs") == [(7,)]
@@ -87,7 +94,8 @@ def test_a_failed_query_leaves_the_old_file(desk, tmp_path):
 
 def test_batches_lose_and_mix_nothing(desk, monkeypatch):
     whole = desk.run("export").stdout
-    monkeypatch.setattr(whole_runs, "BATCH_SPANS", 5)
+    monkeypatch.setattr(whole_runs, "BATCH_SPANS", 12)
+    monkeypatch.setattr(export, "PART_CHARS", 200)
     assert desk.run("export").stdout == whole and whole.count("a stone") == len(TITLES)
 
 
@@ -125,6 +133,15 @@ async def test_an_export_taken_in_again_is_the_same_and_counts_once(proxy, provi
     await proxy.start()
     assert (await Agent(proxy, project="p", run="named").step()).status == 200
     assert sorted(run["steps"] for run in await proxy.runs()) == [1, 3, 3]
+
+
+async def test_a_run_that_came_by_otlp_keeps_its_tokens(proxy, tmp_path):
+    await otlp.report(proxy, otlp.span(1), otlp.chat(2, tokens=(700, 30), parent=1))
+    file, there = tmp_path / "runs.jsonl", Desk(tmp_path / "there")
+    await proxy.command("export", "-o", file)
+    assert there.run("import", file).exit_code == 0
+    for view in ("runs", "spans"):
+        assert there.sql(f"SELECT sum(input_tokens), sum(output_tokens) FROM {view}") == [(700, 30)]
 
 
 async def test_a_query_beside_a_server_sees_a_call_in_flight_as_it_is(proxy, provider):
