@@ -1,4 +1,4 @@
-"""A tool call and its result as four hashes and a few flags."""
+"""A tool call and its result as three hashes and a few flags."""
 
 import re
 import string
@@ -9,7 +9,7 @@ import msgspec
 from xxhash import xxh3_64_intdigest as digest
 
 from loop_guard.progress.signs import SHORT_BYTES, Signs, waits
-from loop_guard.progress.volatile import TIMING_WORDS, steady
+from loop_guard.progress.volatile import steady
 
 VERSION = 1
 LAYOUT = struct.Struct("<BBQQQ")
@@ -36,7 +36,7 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
     """`ToolSpan.mark` and `ToolSpan.failed`. `media` is the digests of images that came with the result."""
     text = result.encode()
     signs = Signs(text, arguments, is_error)
-    text = steady(text, timed=not signs.words.isdisjoint(TIMING_WORDS), troubled=signs.troubled)
+    text = steady(text, timed=signs.timed, troubled=signs.troubled)
     exact, plain = _spellings(arguments, signs.done)
     prefix = name.encode() + b" "
     call = prefix + plain

@@ -1,12 +1,15 @@
 """What a result says of itself, read from its two edges: that it failed, is not ready, or is done.
 
-A look-up in the set of the edges' words comes before each pattern, so most results meet none.
+One pass finds the edges' telling words. A look-up among them comes before each pattern,
+so most results meet none.
 """
 
 import re
 import string
 
-from loop_guard.progress.volatile import EDGE_BYTES
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from loop_guard.progress.volatile import EDGE_BYTES, TIMING_WORDS
 
 SHORT_BYTES = 2 * EDGE_BYTES
 
@@ -69,22 +72,28 @@ _STATUS_WORDS = 16
 """A status says little. A longer text that holds "running" or "still" is mostly a program's output."""
 _NOT_READY = re.compile(rb"not.(?:ready|finished|done|complete)")
 _RUNNING = re.compile(rb"""(?:status|state|phase|still)\W{1,4}(?:running|queued|in.progress|(pending))\b""")
-_WAIT_CALL = re.compile(rb"(?<![a-z])(?:sleep|wait|poll)(?![a-z])")
+_WAIT_CALL = re.compile(rb"(?:sleep(?<![a-z]sleep)|wait(?<![a-z]wait)|poll(?<![a-z]poll))(?![a-z])")
 _DONE_WORDS = frozenset(
     b"ok done success successful successfully created added saved sent posted updated edited applied "
     b"written wrote deleted removed recorded".split()
 )
+_TELLING_WORDS = sorted(_EXIT_WORDS | _TROUBLE_HINTS | _PENDING_WORDS | _DONE_WORDS | TIMING_WORDS)
+_find_words = BytesAhoCorasick(
+    [b" %b " % word for word in _TELLING_WORDS], implementation=Implementation.DFA
+).find_matches_as_indexes
 
 
 class Signs:
     """`failed` is sure enough to show to a person. `troubled` is wider: the result speaks of a fault."""
 
-    __slots__ = ("done", "failed", "pending", "troubled", "words")
+    __slots__ = ("done", "failed", "pending", "timed", "troubled")
 
     def __init__(self, result: bytes, arguments: str, is_error: bool) -> None:
         short = len(result) <= SHORT_BYTES
         edges = (result if short else result[:EDGE_BYTES] + b"\n" + result[-EDGE_BYTES:]).lower()
-        self.words = words = set(edges.translate(_LETTERS).split())
+        found = _find_words(b" %b " % edges.translate(_LETTERS), overlapping=True)
+        words = {_TELLING_WORDS[index] for index, _, _ in found}
+        self.timed = not words.isdisjoint(TIMING_WORDS)
         self.failed = is_error or _failed(edges, words)
         self.troubled = self.failed or _troubled(edges, words, arguments)
         self.pending = not self.troubled and _pending(edges, words, short)
@@ -111,11 +120,16 @@ def _troubled(edges: bytes, words: set[bytes], arguments: str) -> bool:
 
 
 def _pending(edges: bytes, words: set[bytes], short: bool) -> bool:
-    few = short and len(words) <= _STATUS_WORDS
     if words.isdisjoint(_PENDING_WORDS):
-        return few and b"not" in words and bool(_NOT_READY.search(edges))
+        return short and b"not" in words and bool(_NOT_READY.search(edges)) and _says_little(edges)
+    if short and _says_little(edges):
+        return True
     # Orders and payments are pending too, and their records are long.
-    return few or bool((found := _RUNNING.search(edges)) and (short or not found[1]))
+    return bool((found := _RUNNING.search(edges)) and (short or not found[1]))
+
+
+def _says_little(text: bytes) -> bool:
+    return len(set(text.translate(_LETTERS).split())) <= _STATUS_WORDS
 
 
 def _failed(edges: bytes, words: set[bytes]) -> bool:

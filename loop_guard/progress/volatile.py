@@ -1,24 +1,61 @@
 """Sets aside the parts of a result that change although nothing happened: times, durations, ids.
 
 The patterns run on a folded copy, in lower case and with every digit a 0, which keeps its offsets.
-Those that read the whole text start with a literal, which `re` skips to several times faster than
-to a class. The others read only the edges, where wrappers put their timings and errors their ids.
+Each is tried only where one of its openings stands, since finding those is several times faster than
+a search by `re`. Some read only the edges, where wrappers put their timings and errors their ids.
 Every repeat is bounded or consumes what it reads, so the time is linear.
 """
 
 import re
 import string
-from collections.abc import Iterator
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 EDGE_BYTES = 200
+PIECE_BYTES = 65_536
+"""Openings are listed a piece at a time, since a hex dump has one every few bytes."""
 
 _FOLD = bytes.maketrans(
     (string.ascii_uppercase + string.digits).encode(), string.ascii_lowercase.encode() + b"0" * 10
 )
+_HEX_AS_DIGITS = bytes.maketrans(b"abcdef", b"000000")
 
-# A match starts at a number's last digit, and `steady` takes the digits before it. Each branch
-# starts with a literal too, which makes a digit that leads nowhere cheap.
-_TIMES = re.compile(
+
+class _Part:
+    """A pattern, and the literals that its matches start with, as they read after `blur`."""
+
+    def __init__(self, openings: list[bytes], pattern: bytes, blur: bytes | None = None) -> None:
+        self._find = BytesAhoCorasick(
+            [opening.translate(blur) for opening in openings], MatchKind.LeftmostFirst, Implementation.DFA
+        ).find_matches_as_indexes
+        self._match = re.compile(pattern, re.VERBOSE).match
+        self._blur = blur
+        self._piece_bytes = PIECE_BYTES + max(map(len, openings))
+
+    def within(self, folded: bytes, start: int, end: int) -> list[tuple[int, int]]:
+        spans, position = [], start
+        for offset in range(start, end, PIECE_BYTES):
+            piece = folded[offset : min(end, offset + self._piece_bytes)]
+            for _, at, _ in self._find(piece.translate(self._blur) if self._blur else piece):
+                if offset + at >= position and (found := self._match(folded, offset + at, end)):
+                    spans.append(found.span())
+                    position = found.end()
+        return spans
+
+    def at_edges(self, folded: bytes) -> list[tuple[int, int]]:
+        # Twice the edge, so that a value is read whole when its label is just inside.
+        reach, size = 2 * EDGE_BYTES, len(folded)
+        if size <= 3 * reach:
+            return self.within(folded, 0, size)
+        return self.within(folded, 0, reach) + self.within(folded, size - reach, size)
+
+
+_ID_LABELS = [b"request", b"req", b"trace", b"span", b"correlation", b"chunk", b"process", b"thread", b"ray"]
+
+# A time's match starts at a number's last digit, and `steady` takes the digits before it.
+_TIMES_AND_LABELLED_IDS = _Part(
+    [b"0-00-", b"0:00:", b"0s", b"0m", b"0 s", b"0 m", b"0\xc2", b"0x"]
+    + [b"id%c" % separator for separator in b"\\\"':= "],
     rb"""0(?:
           -00-00[t\ ]00:00(?::00(?:[.,]0+)?)?         # 2027-01-02T16:21:10.5
         | :00:00(?!:00)(?<!:00:00:00)(?:[.,]0+)?      # 16:21:10, but no MAC address
@@ -27,23 +64,20 @@ _TIMES = re.compile(
         | \ (?:m?s|(?:milli)?sec(?:ond)?s?)\b         # 1.5 seconds
         | \xc2\xb5s
         | x(?<=at\ 0x)[0a-f]+                         # <Order object at 0x7f3a>
-    )""",
-    re.VERBOSE,
-)
-
-_ID_LABELS = [b"request", b"req", b"trace", b"span", b"correlation", b"chunk", b"process", b"thread", b"ray"]
-_LABELLED_IDS = re.compile(
-    rb"id(?=[\\\"':= ])(?:(?<=\bpid)|(?<=\bppid)|%b)[\\\"':= #]{1,6}(?:[\w-]*0[\w-]*|[\w-]{6,})"
-    % b"|".join(rb"(?<=%bid)|(?<=%b[ _-]id)" % (label, label) for label in _ID_LABELS)
+    ) | id(?:(?<=\bpid)|(?<=\bppid)|%b)[\\"':=\ \#]{1,6}(?:[\w-]*0[\w-]*|[\w-]{6,})
+    """
+    % b"|".join(rb"(?<=%bid)|(?<=%b[ _-]id)" % (label, label) for label in _ID_LABELS),
 )
 
 TIMING_WORDS = frozenset(b"time timestamp ts elapsed duration took latency uptime ms seconds".split())
-_LABELLED_TIMES = re.compile(
-    rb"(?:time(?:stamp)?|\bts|elapsed|duration|took|latency|_ms|_seconds)(?:_?m?s)?[\\\"':= ]{1,6}0[0.e-]*"
+_LABELLED_TIMES = _Part(
+    b"time ts elapsed duration took latency _ms _seconds".split(),
+    rb"(?:time(?:stamp)?|\bts|elapsed|duration|took|latency|_ms|_seconds)(?:_?m?s)?[\\\"':= ]{1,6}0[0.e-]*",
 )
 
 # In a good result an id can be the news, as in a page of commits. In an error it is a serial number.
-_ERROR_IDS = re.compile(
+_ERROR_IDS = _Part(
+    b"00000000 00:00 req tmp process worker attempt retry [".split(),
     rb"""\b(?:
           [0a-f]{8}(?:-[0a-f]{4}){3}-[0a-f]{12}
         | (?=[a-f]{0,32}0)(?=0{0,32}[a-f])[0a-f]{8,}\b
@@ -54,23 +88,18 @@ _ERROR_IDS = re.compile(
         | (?:process|worker|attempt|retry)[\\"':=\ \#]{1,4}0+
     ) | (?<=[a-z])\[0{3,7}\](?=:)                       # sshd[4021]:
     """,
-    re.VERBOSE,
+    blur=_HEX_AS_DIGITS,
 )
-
-
-def fold(text: bytes) -> bytes:
-    return text.translate(_FOLD)
 
 
 def steady(text: bytes, *, timed: bool, troubled: bool) -> bytes:
     """The text without its volatile parts. `timed` says that its edges hold one of `TIMING_WORDS`."""
-    folded = fold(text)
-    spans = [found.span() for found in _TIMES.finditer(folded)]
-    spans += [found.span() for found in _LABELLED_IDS.finditer(folded)]
+    folded = text.translate(_FOLD)
+    spans = _TIMES_AND_LABELLED_IDS.within(folded, 0, len(folded))
     if timed:
-        spans += _at_edges(_LABELLED_TIMES, folded)
+        spans += _LABELLED_TIMES.at_edges(folded)
     if troubled:
-        spans += _at_edges(_ERROR_IDS, folded)
+        spans += _ERROR_IDS.at_edges(folded)
     if not spans:
         return text
     kept, position = [], 0
@@ -79,12 +108,3 @@ def steady(text: bytes, *, timed: bool, troubled: bool) -> bytes:
         position = max(position, end)
     kept.append(text[position:])
     return b"".join(kept)
-
-
-def _at_edges(pattern: re.Pattern[bytes], folded: bytes) -> Iterator[tuple[int, int]]:
-    # Twice the edge, so that a value is read whole when its label is just inside.
-    reach = 2 * EDGE_BYTES
-    windows = (
-        [(0, reach), (len(folded) - reach, len(folded))] if len(folded) > 3 * reach else [(0, len(folded))]
-    )
-    return (found.span() for start, end in windows for found in pattern.finditer(folded, start, end))

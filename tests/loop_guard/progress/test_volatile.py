@@ -1,6 +1,6 @@
 import pytest
 
-from loop_guard.progress.volatile import steady
+from loop_guard.progress.volatile import PIECE_BYTES, steady
 
 
 def same(one, other, troubled=False):
@@ -18,6 +18,8 @@ def same(one, other, troubled=False):
         ('{"duration_seconds":0.1}', '{"duration_seconds":10.25}'),
         ('{\\"request_id\\": \\"req_9aB\\"}', '{\\"request_id\\": \\"req_Xyzw7\\"}'),
         ("X-Request-ID: 4f-1a", "X-Request-ID: 77-b2"),
+        ("in 80\u00b5s", "in 95\u00b5s"),
+        ("elapsed=3 took 4 latency: 5 ts 6 wall_ms=7", "elapsed=4 took 5 latency: 6 ts 7 wall_ms=8"),
         ("PID 7", "PID 12345"),
     ],
 )
@@ -49,9 +51,21 @@ def test_numbers_that_matter_are_kept(one, other):
     [
         ("ref 3fa2b1c9", "ref 77d0e4aa"),
         ("/tmp/tmpa8_kq2zx/a", "/tmp/tmpw0c1mmpe/a"),
+        ("[3fa2b1c9]", "[77d0e4aa]"),
+        ("req_7Kx", "req_Zp2"),
+        ("worker 3", "worker 12"),
+        ("attempt #3", "attempt #4"),
+        ("retry 9", "retry 10"),
+        ("at 14:30", "at 14:31"),
         ("db[411]:", "db[9120]:"),
     ],
 )
 def test_bare_ids_are_set_aside_in_errors_only(one, other):
     assert same(one, other, troubled=True)
     assert not same(one, other)
+
+
+@pytest.mark.parametrize("before", range(12))
+def test_a_time_is_set_aside_where_two_pieces_meet(before):
+    filler = " " * (PIECE_BYTES - before)
+    assert same(filler + "10:00:01 up", filler + "10:00:02 up")
