@@ -51,27 +51,18 @@ _SPEECH = re.compile(
 
 def find_actions(reply_text: str) -> tuple[ToolCall, ...]:
     """What the reply asks to have run, if an agent is reading it."""
-    if "Calling tools:" in reply_text and (call := _in_json(reply_text.partition("Calling tools:")[2])):
-        return (call,)
-    if "<" in reply_text and (calls := tuple(_in_tags(reply_text))):
-        return calls
-    if "Action" in reply_text and (call := _in_react(reply_text)):
-        return (call,)
-    if "```" in reply_text and (call := _in_fences(reply_text)):
-        return (call,)
+    for calls, fenced in _by_notation(reply_text):
+        if calls and fenced:
+            # The last shell block, or else the last block that can be run: earlier ones illustrate.
+            return (next((call for call in reversed(calls) if call.name == "bash"), calls[-1]),)
+        if calls:
+            return calls
     return ()
 
 
 def possible_actions(reply_text: str) -> Iterator[ToolCall]:
     """All that some agent might run. Agents differ on which block or notation counts."""
-    if "Calling tools:" in reply_text and (call := _in_json(reply_text.partition("Calling tools:")[2])):
-        yield call
-    if "<" in reply_text:
-        yield from _in_tags(reply_text)
-    if "Action" in reply_text and (call := _in_react(reply_text)):
-        yield call
-    if "```" in reply_text:
-        yield from (call for language, code in _fenced(reply_text) if (call := _in_block(language, code)))
+    return (call for calls, _ in _by_notation(reply_text) for call in calls)
 
 
 def confirms(
@@ -90,6 +81,18 @@ def confirms(
     if not printed and _SPEECH.match(next_text[:_OPENING_CHARS]):
         return False
     return known_text_agent or gap_s < QUICK_S or (printed and reply_text.lstrip().startswith("```"))
+
+
+def _by_notation(text: str) -> Iterator[tuple[tuple[ToolCall, ...], bool]]:
+    """The calls in each notation, the surest first, and whether they are code fences."""
+    if "Calling tools:" in text and (call := _in_json(text.partition("Calling tools:")[2])):
+        yield (call,), False
+    if "<" in text:
+        yield tuple(_in_tags(text)), False
+    if "Action" in text and (call := _in_react(text)):
+        yield (call,), False
+    if "```" in text:
+        yield tuple(call for language, code in _fenced(text) if (call := _in_block(language, code))), True
 
 
 def _in_json(text: str) -> ToolCall | None:
@@ -140,17 +143,6 @@ def _in_react(text: str) -> ToolCall | None:
     if found := _REACT.search(text):
         return ToolCall(found[1], text[found.end() :].partition("\nObservation")[0].strip())
     return _in_json(text.partition("Action:")[2])
-
-
-def _in_fences(text: str) -> ToolCall | None:
-    """The last shell block, or else the last block that can be run: earlier ones illustrate."""
-    shell = other = None
-    for language, code in _fenced(text):
-        if language in _SHELLS:
-            shell = _in_block(language, code)
-        else:
-            other = _in_block(language, code) or other
-    return shell or other
 
 
 def _in_block(language: str, code: str) -> ToolCall | None:

@@ -1,6 +1,6 @@
 import pytest
 
-from loop_guard.text_actions import confirms, find_actions
+from loop_guard.text_actions import confirms, find_actions, possible_actions
 
 FENCE = "Run this:\n\n```bash\npytest -q\n```"
 
@@ -98,3 +98,9 @@ def test_a_person_is_not_a_result_however_quick(said, known):
 
 def test_an_agent_with_real_tools_does_not_act_in_text():
     assert not confirms(FENCE, "Exit code 1", 0.1, False, True)
+
+
+def test_every_block_and_notation_is_possible_though_one_is_found():
+    reply = "Action: Search[tea]\nObservation:\n```bash\nls\n```\n```py\npay()\n```"
+    assert [call.name for call in possible_actions(reply)] == ["Search", "bash", "python"]
+    assert [call.name for call in find_actions(reply)] == ["Search"]
