@@ -17,7 +17,7 @@ from proxy.wire.base import Wire
 from proxy.wire.encoding import TooLargeError
 
 _ONE_HOP = ("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection")
-_FRAMING = ("te", "trailer", "transfer-encoding", "upgrade", "host", "expect")
+_FRAMING = ("te", "trailer", "transfer-encoding", "upgrade", "http2-settings", "host", "expect")
 _OURS = ("x-loop-guard-project", "x-loop-guard-run", "x-loop-guard-agent")
 _OUR_REPLY = (
     "x-loop-guard-trace-id",

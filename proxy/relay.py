@@ -77,6 +77,8 @@ class Relay:
             return await self._forward(exchange, call)
         except (asyncio.CancelledError, CutOff) as error:
             if call.cut_by is None:
+                if isinstance(error, upstreams.CancelledUnsent):
+                    call.end("aborted", sent=False)
                 raise
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
                 task.uncancel()
@@ -102,6 +104,7 @@ class Relay:
                     body = await _read_whole(source, call)
                     coding = source.headers.get("content-encoding", "")
                     if source.status >= 400 and call.take_back_change(source.status, body, coding):
+                        call.status = 0
                         continue
                     answer = _whole(source, body, call)
                 elif withholding:

@@ -9,7 +9,7 @@ import os
 import ssl
 import urllib.request
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
@@ -25,6 +25,18 @@ _HEADER_BYTES = 1 << 16
 
 BROKEN = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, ConnectionError, TimeoutError)
 """What sending to an upstream, or reading from one, can raise."""
+
+
+class CancelledUnsent(asyncio.CancelledError):
+    """The call was given up before there was a connection."""
+
+
+class _Handler(ResponseHandler):
+    def set_exception(self, *error: BaseException) -> None:  # type: ignore[override]
+        """After a malformed chunk, aiohttp would leave the body's reader waiting for ever."""
+        super().set_exception(*error)
+        if self._payload and not self._payload.is_eof() and not self._payload.exception():
+            self._payload.set_exception(*error)
 
 
 class Source:
@@ -58,6 +70,7 @@ class Upstreams:
 
     def __init__(self) -> None:
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_S, ttl_dns_cache=60)
+        self._connector._factory = partial(_Handler, loop=asyncio.get_running_loop())
         self._route = lru_cache(maxsize=256)(_route)
 
     async def __aenter__(self) -> "Upstreams":
@@ -76,10 +89,16 @@ class Upstreams:
     ) -> Source:
         """`lines` are the headers, `Content-Length` among them unless a streamed body has no known length."""
         route, prefix = self._route(base_url)
-        connection = await self._connector.connect(route, [], _TIMEOUT)
         try:
-            protocol = connection.protocol
-            assert protocol is not None and protocol.transport is not None
+            connection = await self._connector.connect(route, [], _TIMEOUT)
+        except asyncio.CancelledError:
+            raise CancelledUnsent from None
+        protocol = connection.protocol
+        assert protocol is not None and protocol.transport is not None
+        if len(protocol):  # what it said while it lay in the pool, such as a 408, answers no request
+            connection.close()
+            return await self.send(base_url, method, rest, lines, body)
+        try:
             protocol.set_response_params(
                 skip_payload=method == "HEAD",
                 read_until_eof=True,
@@ -94,12 +113,11 @@ class Upstreams:
             head = b"".join([start.encode(errors="surrogateescape"), *lines])
             if isinstance(body, bytes):
                 protocol.transport.writelines((head + b"\r\n", body))
-            else:
-                await _upload(protocol, head, body)
-            while (reply := await protocol.read())[0].code < 200:
-                pass
-            return Source(connection, reply[0].code, reply[0].headers, reply[1])
+                return await _reply(connection, protocol)
+            return await _reply_to_upload(connection, protocol, head, body)
         except BaseException:
+            if protocol.transport:  # closing would send the rest of the request first
+                protocol.transport.abort()
             connection.close()
             raise
 
@@ -122,19 +140,40 @@ def _route(base_url: str) -> tuple[aiohttp.ClientRequest, str]:
     return route, origin + url.raw_path.rstrip("/")
 
 
+async def _reply(connection: Connection, protocol: ResponseHandler) -> Source:
+    while (reply := await protocol.read())[0].code < 200:
+        pass
+    return Source(connection, reply[0].code, reply[0].headers, reply[1])
+
+
+async def _reply_to_upload(
+    connection: Connection, protocol: ResponseHandler, head: bytes, body: aiohttp.StreamReader
+) -> Source:
+    """An upstream may refuse an upload at any point, and read no more of it."""
+    uploading = asyncio.create_task(_upload(protocol, head, body))
+    try:
+        source = await _reply(connection, protocol)
+        if source.status < 300:
+            await uploading
+        return source
+    finally:
+        if uploading.cancel():
+            protocol.force_close()
+
+
 async def _upload(protocol: ResponseHandler, head: bytes, body: aiohttp.StreamReader) -> None:
     writer = StreamWriter(protocol, asyncio.get_running_loop())
     sized = b"\r\ncontent-length:" in head.lower()
-    await writer.write(head + (b"\r\n" if sized else b"Transfer-Encoding: chunked\r\n\r\n"))
-    if not sized:
-        writer.enable_chunking()
     try:
+        await writer.write(head + (b"\r\n" if sized else b"Transfer-Encoding: chunked\r\n\r\n"))
+        if not sized:
+            writer.enable_chunking()
         async for chunk in body.iter_any():
             await writer.write(chunk)
         await writer.write_eof()
-    except ConnectionError:
-        if not len(protocol):  # otherwise it has refused the upload, and its reply says why
-            raise
+    except Exception:  # on either side; whoever waits for the reply learns of it
+        if protocol.transport:
+            protocol.transport.abort()
 
 
 def never_sent(error: Exception) -> bool:
