@@ -134,6 +134,7 @@ class Engine:
         self.live.touch(run, now_us)
         arrival.facts.append(span)
         if span.step and settled.reply:
+            self.budgets.doubt_maximum(arrival, span.output_tokens)
             tip = agent.tips[-1]
             tip.credential, tip.reply, agent.toolset = (
                 arrival.credential,

@@ -1,6 +1,9 @@
 """Turns the end of a call into its span: usage, cost, the tool calls asked for, and links onward."""
 
+import logging
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loop_guard import estimate, text_actions, tool_rules
 from loop_guard.arrival import Arrival
@@ -21,6 +24,8 @@ NOT_BEGUN_MS = 2000
 LAST_WORDS = ("final_answer", "final_result", "attempt_completion")
 """Tools through which agents hand in their answer. No result follows."""
 MAX_TASK_LINKS = 64
+
+_log = logging.getLogger(__name__)
 
 
 class Ending(Struct, kw_only=True):
@@ -45,6 +50,16 @@ class Settled(Struct):
 
 
 def settle(arrival: Arrival, ending: Ending, prices: PriceBook) -> Settled:
+    try:
+        return _settle(arrival, ending, prices)
+    except Exception as error:  # its words may quote a user's text
+        problem = f"loop-guard failed to read the reply ({type(error).__name__}), and kept only its usage."
+        _log.error("Run %s: %s", arrival.run.trace_id, problem)
+        bare = ending.reply and Reply(message=Message("assistant"), usage=ending.reply.usage)
+        return _settle(arrival, replace(ending, reply=bare, error=problem), prices)
+
+
+def _settle(arrival: Arrival, ending: Ending, prices: PriceBook) -> Settled:
     run, incoming, request, reply = arrival.run, arrival.incoming, arrival.request, ending.reply
     span = ModelSpan(
         run.trace_id,

@@ -52,6 +52,8 @@ class Call:
         self._first_token_ms: float | None = None
         self._room = arrival.policy.max_response_bytes
         self._tried_other_field = False
+        self._maximum = 0
+        """The model's, by a rejection. An error can quote the request, so a good reply must confirm it."""
         hold, request = arrival.hold, arrival.request
         self._changes = Changes(
             items=arrival.sent_items(),
@@ -86,7 +88,7 @@ class Call:
             if self.changed_body() != before:
                 return True
         if rejection.kind == "too_large":
-            self._engine.budgets.learn_maximum(self.arrival, rejection.maximum or changes.output_limit - 1)
+            self._maximum = rejection.maximum or changes.output_limit - 1
         changes.output_limit = None
         if hold:
             hold.output_limit = None
@@ -172,6 +174,8 @@ class Call:
 
     def end(self, outcome: Outcome, error: str = "", reply: Reply | None = None, sent: bool = True) -> None:
         """Only the first ending counts."""
+        if outcome in ("aborted", "error") and self._goes_on_alone():
+            return
         if self.settled:
             return
         if self._timer:
@@ -180,6 +184,8 @@ class Call:
             reply = self._stream.reply()
         if reply is None and outcome == "ok" and self.metered:
             reply = self.wire.read_reply(b"")
+        if outcome == "aborted" and reply and reply.finish in ("stop", "tool_calls", "length"):
+            outcome = "ok"  # it had the whole answer, and did not wait for the usage
         ending = Ending(
             outcome=outcome,
             duration_ms=self._elapsed_ms(),
@@ -199,6 +205,8 @@ class Call:
         return standing_headers(self._engine, self.arrival)
 
     def _conclude(self, reply: Reply) -> None:
+        if self.pending and reply.id != self.pending.id:
+            return  # something else about the job, such as its input
         if reply.finish == "pending" and reply.id and self.status < 300:
             self.pending = reply
         elif self.status >= 300 or reply.error or reply.finish == "error":
@@ -206,7 +214,17 @@ class Call:
         elif self._stream and self.arrival.request.stream and not (reply.finish or self._stream.done):
             self.end("error", "The upstream ended the stream before the reply was complete.", reply)
         else:
+            if self._maximum:
+                self._engine.budgets.learn_maximum(self.arrival, self._maximum)
             self.end("ok", reply=reply)
+
+    def _goes_on_alone(self) -> bool:
+        """A background job outlives its stream, and is billed in full. It then becomes `pending`."""
+        if self.arrival.request.background and self._stream and not self.pending:
+            reply = self._stream.reply()
+            self.pending = reply if reply.id and not reply.finish and not reply.error else None
+            return self.pending is not None
+        return False
 
     def _decoded(self, body: bytes, coding: str) -> bytes:
         try:

@@ -121,17 +121,17 @@ class Pipeline:
         return answer
 
     def close(self, call: Call) -> None:
+        if not call.pending and not call.settled:
+            call.end("aborted")
         if call.pending and not call.settled:
             self.background[call.pending.id] = call
-        else:
-            call.end("aborted")
 
     def retrieved(self, path: str) -> Call | None:
         """The background call whose result this path fetches or cancels."""
         return next(filter(None, map(self.background.get, path.split("/"))), None)
 
     def give_up_background(self, before_us: int) -> None:
-        for call in [call for call in self.background.values() if call.arrival.at_us < before_us]:
+        for call in [call for call in self.calls if call.pending and call.arrival.at_us < before_us]:
             call.end("aborted", "Nobody fetched the result of this background job through the proxy.")
 
     def wake(self) -> None:

@@ -42,9 +42,9 @@ class Budgets:
             return Hold()
         own = self._own_maximum.get((arrival.incoming.upstream_name, request.model))
         window = (price and price.context_window) or LONGEST_REPLY_TOKENS
-        most = (
-            0 if request.kind == "embed" else min(request.output_limit or window, own or LONGEST_REPLY_TOKENS)
-        )
+        # The client's own limit comes before `own`, since a beta header can raise a model's maximum.
+        longest = request.output_limit or min(window, own or window)
+        most = 0 if request.kind == "embed" else min(longest, LONGEST_REPLY_TOKENS)
         can_limit = request.kind == "generate" or request.output_limit is not None
         cap = policy.max_output_tokens if policy.mode == "enforce" and can_limit else None
         capped = most if cap is None else min(most, max(cap, request.least_output_limit))
@@ -86,6 +86,13 @@ class Budgets:
         if len(self._own_maximum) >= MAX_MODELS_REMEMBERED:
             self._own_maximum.clear()
         self._own_maximum[arrival.incoming.upstream_name, arrival.request.model] = tokens
+
+    def doubt_maximum(self, arrival: Arrival, output_tokens: int) -> None:
+        """A longer reply proves it wrong."""
+        if self._own_maximum:
+            model = arrival.incoming.upstream_name, arrival.request.model
+            if output_tokens > self._own_maximum.get(model, output_tokens) * arrival.request.choices:
+                del self._own_maximum[model]
 
     def _move(self, arrival: Arrival, hold: Hold, sign: int) -> None:
         run = arrival.run
