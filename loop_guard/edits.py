@@ -17,6 +17,9 @@ from loop_guard.records import Edit
 HEAD_SHARE = 0.6
 MAX_REMEMBERED = 20_000
 
+Occurrences = dict[tuple[int, int], int]
+"""By a result's entry and index: how many equal results come before it."""
+
 
 def cut(text: str, limit: int) -> Splice | None:
     """What to take out of the middle so that the text, note included, fits the limit."""
@@ -47,11 +50,13 @@ def _joins(text: str, at: int) -> bool:
 
 def decide_cuts(arrival: Arrival) -> list[Edit]:
     decided: dict[tuple[int, int], Edit] = {}
+    counted: Occurrences = {}
     for result in arrival.results:
         limit = arrival.policy.result_limit(result.tool)
         if limit is None or (splice := cut(result.text, limit)) is None:
             continue
-        edit = edit_of(arrival, result, splice)
+        counted = counted or _occurrences(arrival)
+        edit = edit_of(arrival, result, splice, counted)
         slot = edit.result_id, edit.occurrence
         if slot in arrival.run.edits:
             edit = arrival.run.edits[slot][0]
@@ -63,13 +68,18 @@ def decide_cuts(arrival: Arrival) -> list[Edit]:
     return list(decided.values())
 
 
-def edit_of(arrival: Arrival, result: Result, splice: Splice) -> Edit:
+def _occurrences(arrival: Arrival) -> Occurrences:
+    seen: dict[int, int] = {}
+    counted: Occurrences = {}
+    for entry in range(len(arrival.history.keys)):
+        for index, result_id in _result_ids(arrival, entry):
+            counted[entry, index] = seen[result_id] = seen.get(result_id, -1) + 1
+    return counted
+
+
+def edit_of(arrival: Arrival, result: Result, splice: Splice, counted: Occurrences | None = None) -> Edit:
     result_id = _result_id(result.call_id, result.text)
-    earlier = sum(
-        known == result_id and (entry, index) < (result.entry, result.index)
-        for entry in range(result.entry + 1)
-        for index, known in _result_ids(arrival, entry)
-    )
+    earlier = (counted or _occurrences(arrival))[result.entry, result.index]
     removed = text_tokens(result.text[splice.start : splice.end]) - text_tokens(splice.note)
     run, where = arrival.run, (splice.start, splice.end, splice.note)
     return Edit(run.trace_id, run.project, arrival.at_us, result_id, earlier, *where, max(0, removed))

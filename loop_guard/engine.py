@@ -93,6 +93,8 @@ class Engine:
         if verdict.action == "stop":
             self.stop(arrival, verdict, now_us)
             self.expect_retry(arrival)
+        elif arrival.facts:  # a call that overtakes this one builds on them
+            self.write(arrival)
         return verdict
 
     def has_budget(self, caller: Caller) -> bool:

@@ -1,5 +1,6 @@
 """Places a call: finds or opens its run and agent, and works out what is new in it."""
 
+from collections import Counter
 from functools import lru_cache
 
 from loop_guard import edits, estimate
@@ -216,7 +217,12 @@ def _new_entries(arrival: Arrival, tip: Tip) -> list[int] | None:
         entries += echo  # the client added to the reply
     if arrival.agent is tip.agent and arrival.keep == tip.length == echo.start:
         return entries
-    known = set(tip.agent.keys[: tip.length])
-    if len(known.difference(keys)) > MAX_DROPPED:
+    known = Counter(tip.agent.keys[: tip.length])
+    if len(known.keys() - keys) > MAX_DROPPED:
         return None
-    return entries + [entry for entry in range(echo.start) if keys[entry] not in known]
+    for entry, key in enumerate(keys[: echo.start]):
+        if copies := known.get(key):
+            known[key] = copies - 1
+        else:
+            entries.append(entry)
+    return entries

@@ -128,6 +128,8 @@ def _usage(arrival: Arrival, ending: Ending) -> tuple[Usage, bool]:
     output = estimate.text_tokens(written)
     if not written and arrival.request.kind != "embed" and ending.outcome != "ok":
         output = int(ending.duration_ms / 1000 * UNSEEN_TOKENS_PER_S)
+    elif ending.outcome != "ok" and (silent_ms := ending.first_token_ms or 0) > NOT_BEGUN_MS:
+        output += int(silent_ms / 1000 * UNSEEN_TOKENS_PER_S)  # most models think without showing it
     if arrival.hold and arrival.hold.output_tokens:
         output = min(output, arrival.hold.output_tokens * arrival.request.choices)
     usage = reply.usage if reply and reply.usage else Usage(arrival.input_tokens)

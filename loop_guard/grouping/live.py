@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from loop_guard.config.schema import Policy
 from loop_guard.records import AgentStarted, Event, ModelSpan, Record, RunOpened
-from loop_guard.runs import Agent, Run, Tip
+from loop_guard.runs import Agent, Run, Tip, until_resumed
 
 MAX_RUNS = 10_000
 MAX_AGENTS = 1_000
 """In one run. Past it, those that have finished are forgotten, oldest first."""
 IDLE_US = 30 * 60 * 1_000_000
+RETRY_US = 15 * 60 * 1_000_000
 TIPS_BY_ID = 16
 """How far back a client can rewind and still be known by an id that it echoes."""
 TIPS_BY_HISTORY = 2
@@ -42,6 +43,10 @@ class LiveRuns:
                 self.apply(run, record, policy)
                 if isinstance(record, Event) and record.rule == "tools" and record.kind in ("stop", "deny"):
                     self._expect_resend(run.agents.get(record.agent))
+            long_ago = now_us - max(record.at_us for record in records) > RETRY_US
+            if long_ago and not opened.session and not (run.stop and until_resumed(run.stop)):
+                for agent in run.agents.values():  # the same request is by now a new task
+                    self.forget_retry(agent)
 
     def apply(self, run: Run, record: Record, policy: Policy) -> None:
         run.apply(record, policy)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from loop_guard.calls import Message
 from loop_guard.grouping import links
-from loop_guard.grouping.live import LiveRuns
+from loop_guard.grouping.live import RETRY_US, LiveRuns
 from loop_guard.history import History, person_text, spoken
 from loop_guard.run_ids import named_trace_id, read_traceparent
 from loop_guard.runs import Agent, Run, Tip
@@ -22,7 +22,6 @@ REPLIES_TRIED = 3
 CANDIDATES_TRIED = 256
 TASK_MIN_CHARS = 40
 WINDOW_MIN_CHARS = 80
-RETRY_US = 15 * 60 * 1_000_000
 
 LoopSign = Literal["", "tools", "stream"]
 """What every call of a client's loop has and its errands lack, where no header tells them apart."""

@@ -1,0 +1,58 @@
+"""What must hold across waits, restarts and odd histories."""
+
+import pytest
+
+from loop_guard import edits
+from loop_guard.records import ModelSpan
+from loop_guard.settle import Ending
+from tests.support.replies import Turn, chat
+from tests.support.scripted import Scripted, result, user
+from tests.support.server import MODEL
+
+DAY_US = 86_400 * 1_000_000
+
+
+def test_a_run_whose_first_call_waits_is_whole_after_a_crash():
+    s = Scripted("[defaults]\ndaily_budget_usd = 1")
+    s.admit(s.place({"model": MODEL, "max_tokens": 60_000, "messages": [user("Hold the money.")]}))
+    waiting = s.place([user("A long one.")], run_id="r")
+    assert s.engine.judge(waiting, s.now_us).action == "wait"
+    s.step({"model": MODEL, "max_tokens": 50, "messages": [user("A short one.")]}, Turn("Hi."), run_id="r")
+    s.restart()
+    assert s.place([user("Again.")], run_id="r").run.spent_nusd == waiting.run.spent_nusd > 0
+
+
+@pytest.mark.parametrize(("later_us", "joins"), [(60_000_000, True), (DAY_US, False)])
+def test_a_stored_failure_is_retried_soon_or_not_at_all(later_us, joins):
+    s = Scripted()
+    failed = s.place([user("The nightly report.")])
+    s.admit(failed)
+    s.fail(failed)
+    s.now_us += later_us
+    s.restart()
+    assert (s.place([user("The nightly report.")]).run.trace_id == failed.run.trace_id) == joins
+
+
+def test_copies_of_a_known_message_are_in_the_estimate():
+    s, long = Scripted(), user("word " * 10_000)
+    _, reply = s.step([long], Turn(calls=[("look", {})], input_tokens=10_000))
+    assert s.place([long] * 20 + [reply, result(reply)]).input_tokens > 200_000
+
+
+def test_thinking_that_we_did_not_see_is_charged_after_a_hang_up():
+    s = Scripted()
+    arrival = s.place([user("Think hard.")])
+    s.admit(arrival)
+    stream = arrival.request.reader.open_stream(False)
+    stream.feed(b"".join(chat(Turn("So"), {})[1][:2]))
+    ending = Ending(outcome="aborted", duration_ms=60_100, first_token_ms=60_000, reply=stream.reply())
+    s.end(arrival, ending)
+    assert s.of(ModelSpan)[0].output_tokens > 4000
+
+
+def test_cutting_a_long_history_reads_each_entry_a_few_times(monkeypatch):
+    reads, read = [], edits._result_ids
+    monkeypatch.setattr(edits, "_result_ids", lambda *where: reads.append(1) or read(*where))
+    results = [{"role": "tool", "tool_call_id": f"c{n % 7}", "content": "x" * 200} for n in range(300)]
+    arrival = Scripted("[defaults]\nmax_tool_result_chars = 100").place([user("go"), *results])
+    assert len(arrival.edited) == 300 and len(reads) < 1000
