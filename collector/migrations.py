@@ -30,7 +30,15 @@ def _create_tables(db: DuckDBPyConnection) -> None:
     """)
 
 
-MIGRATIONS = (_create_tables,)
+def _add_project_keys(db: DuckDBPyConnection) -> None:
+    db.execute("""
+        CREATE TABLE project_keys (
+            id VARCHAR, digest VARCHAR, project VARCHAR, name VARCHAR, created_us BIGINT, revoked_us BIGINT
+        )
+    """)
+
+
+MIGRATIONS = (_create_tables, _add_project_keys)
 
 
 def migrate(db: DuckDBPyConnection) -> None:

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from dashboard.api import traces
 from dashboard.problems import problem
 from loop_guard.config.file import PolicyFile
 
@@ -26,8 +27,11 @@ _HEADERS = {
 
 
 class Access:
-    def __init__(self, app: ASGIApp, token: str, read_token: str, policy_file: PolicyFile) -> None:
+    def __init__(
+        self, app: ASGIApp, token: str, read_token: str, traces_token: str, policy_file: PolicyFile
+    ) -> None:
         self._app = app
+        self._for_traces = [(traces_token, True)] if traces_token else []
         self._tokens = [(secret, writes) for secret, writes in ((token, True), (read_token, False)) if secret]
         self._cookies = [(_cookie_value(secret), writes) for secret, writes in self._tokens]
         self._policy_file = policy_file
@@ -63,7 +67,8 @@ class Access:
         if given and request.method in _READS and _may_write(given.strip(), self._tokens) is not None:
             return _sign_in(request, given.strip())
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        may_write = _may_write(bearer.strip(), self._tokens) if scheme.lower() == "bearer" else None
+        tokens = self._tokens + self._for_traces if path == traces.PATH else self._tokens
+        may_write = _may_write(bearer.strip(), tokens) if scheme.lower() == "bearer" else None
         if may_write is None:
             may_write = _may_write(request.cookies.get(_cookie_name(request), ""), self._cookies)
         if may_write is None:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from loop_guard.config.file import replace_file
 from loop_guard.config.schema import Config
+from proxy import tls
 
 SERVER_FILE = "server.json"
 TOKEN_FILE = "token"
@@ -28,6 +30,11 @@ class Addresses(msgspec.Struct):
     pid: int
     config: str = ""
     """The policy file."""
+    certificate: str = ""
+    """The server's, when it speaks TLS."""
+
+    def trust(self) -> ssl.SSLContext:
+        return tls.trusting(self.certificate)
 
     @contextmanager
     def published(self, data_dir: Path) -> Iterator[None]:

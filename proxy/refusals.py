@@ -8,6 +8,14 @@ from proxy.wire.base import Wire
 RETRY_AFTER_S = 5
 
 
+class RefusedError(Exception):
+    """A request that is turned away before it is a call."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
 class Answer(Struct):
     """A whole reply."""
 

@@ -13,7 +13,8 @@ from proxy.wire.clients import Client
 
 MAX_NAME_CHARS = 200
 _PATH = re.compile(r"(?:/p/([^/?]*))?(?:/r/([^/?]*))?/([^/?]*)([^?]*)(.*)", re.DOTALL)
-_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+KEY_PARAMETERS = ("key", "access_token")
 
 
 class BadTargetError(Exception):
@@ -47,10 +48,10 @@ def read_target(raw_path: str) -> Target:
 
 def read_caller(target: Target, headers: Mapping[str, str], client: Client) -> Caller:
     """The URL wins over the headers: it is what the person who started the agent set."""
-    credentials = [value.rpartition(" ")[2] for name in _KEY_HEADERS if (value := headers.get(name))]
+    credentials = [value.rpartition(" ")[2] for name in KEY_HEADERS if (value := headers.get(name))]
     if "key=" in target.query or "token=" in target.query:
         asked = parse_qs(target.query)
-        credentials += [*asked.get("key", ()), *asked.get("access_token", ())]
+        credentials += [value for name in KEY_PARAMETERS for value in asked.get(name, ())]
     return Caller(
         project=project_name(_name("project", target.project or headers.get("x-loop-guard-project", ""))),
         run_id=_name("run", target.run_id or headers.get("x-loop-guard-run", "")),

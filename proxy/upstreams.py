@@ -10,6 +10,7 @@ import ssl
 import urllib.request
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from typing import Protocol
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
@@ -63,6 +64,17 @@ class Source:
             self._connection.close()
         else:
             self._connection.release()
+
+
+class Sender(Protocol):
+    async def send(
+        self,
+        base_url: str,
+        method: str,
+        rest: str,
+        lines: Sequence[bytes],
+        body: bytes | aiohttp.StreamReader,
+    ) -> Source: ...
 
 
 class Upstreams:

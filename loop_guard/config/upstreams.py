@@ -38,6 +38,13 @@ def upstream_at(url: str) -> Upstream:
     return Upstream(url=url, **keys)
 
 
+def key_header(upstream: Upstream, path: str) -> str:
+    """Where the provider wants its key, in lower case."""
+    places = _data()["key_headers"].get(upstream.provider, {})
+    wanted = next((header for glob, header in places.items() if fnmatchcase(upstream.url + path, glob)), "")
+    return upstream.key_header.lower() or wanted or "authorization"
+
+
 def complete(name: str, given: Upstream, written: Mapping[str, object]) -> Upstream:
     """Fills in the keys that the file leaves out: from a known URL, or else from a built-in's name."""
     if not _NAME.fullmatch(name) or name in _PATH_MARKS:

@@ -21,7 +21,11 @@ class Remote:
         self.addresses, self.token = addresses, token
         headers = {"authorization": f"Bearer {token}".strip(), "x-loop-guard-via": "cli"}
         self.http = httpx.Client(
-            base_url=addresses.dashboard_url, headers=headers, timeout=TIMEOUT_S, trust_env=False
+            base_url=addresses.dashboard_url,
+            headers=headers,
+            timeout=TIMEOUT_S,
+            trust_env=False,
+            verify=addresses.trust(),
         )
 
     def request(self, method: str, path: str, bear: int = 0, **arguments: Any) -> httpx.Response:
