@@ -293,6 +293,14 @@ class ReportedSpan(Fact):
     output_nusd: int = 0
 
 
+class Delivered(Fact):
+    """Ends a group that a cluster's hub took from Redis, so that the two are stored together or not at all.
+    It belongs to no run, and the store keeps only the latest."""
+
+    mark: str = ""
+    """Opaque to the store: what has been taken so far. Empty when the store has left its cluster."""
+
+
 Record = (
     RunOpened
     | AgentStarted
@@ -305,4 +313,5 @@ Record = (
     | Finding
     | Audit
     | ReportedSpan
+    | Delivered
 )

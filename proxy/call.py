@@ -35,7 +35,10 @@ class Call:
         self.stop_status = stop_status
         self.metered = arrival.incoming.kind != "unmetered"
         self.cut_by: Verdict | None = None
+        self.ended = False
         self.settled: Settled | None = None
+        self.saving: asyncio.Future[None] | None = None
+        """In a cluster, a call that has ended is settled and recorded by this. See `saved`."""
         self.pending: Reply | None = None
         """A background job's first reply. The call goes on until a later request fetches the result."""
         self.status = 0
@@ -143,7 +146,7 @@ class Call:
         onward = stream.feed(text)
         if self._first_token_ms is None and stream.started:
             self._first_token_ms = self._elapsed_ms()
-        if stream.done and not self.settled:
+        if stream.done and not self.ended:
             self._conclude(stream.reply())
         return onward if self.sends_decoded else chunk
 
@@ -152,7 +155,7 @@ class Call:
             self.end("ok" if self.status < 400 else "error")
             return b""
         rest = self._stream.flush()
-        if not self.settled:
+        if not self.ended:
             self._conclude(self._stream.reply())
         return rest if self.sends_decoded else b""
 
@@ -161,7 +164,7 @@ class Call:
         return self._stream.reply() if self._stream else self.settled.reply if self.settled else None
 
     def interrupt(self, verdict: Verdict) -> None:
-        if not self.settled and not self.pending and not self.cut_by and self._task:
+        if not self.ended and not self.pending and not self.cut_by and self._task:
             self.cut_by = verdict
             self._task.cancel()
 
@@ -176,8 +179,9 @@ class Call:
         """Only the first ending counts."""
         if outcome in ("aborted", "error") and self._goes_on_alone():
             return
-        if self.settled:
+        if self.ended:
             return
+        self.ended = True
         if self._timer:
             self._timer.cancel()
         if reply is None and self._stream:
@@ -196,6 +200,14 @@ class Call:
             sent=sent,
             retry_after_s=self.retry_after_s,
         )
+        self._settle(ending)
+
+    async def saved(self) -> None:
+        """To await, if there is a `saving`, before the client gets the end of the reply."""
+        if self.saving:
+            await asyncio.shield(self.saving)
+
+    def _settle(self, ending: Ending) -> None:
         try:
             self.settled = self._engine.end(self.arrival, ending, now_us())
         finally:

@@ -60,11 +60,13 @@ class Withholding:
         answer = Answer(source.status, b"", list(stream_headers(source, call).items()))
         if not call.sends_decoded:  # a coding that we do not know
             call.close_stream()
+            await call.saved()
             return answer
         headers = [*answer.headers, *call.headers()]
         async with self._kept_alive(call.arrival.request, headers, lambda: _reply_id(call)):
             chunks = [call.feed(chunk) async for chunk in source.content.iter_any()]
         answer.body = b"".join([*chunks, call.close_stream()])
+        await call.saved()
         answer.headers += call.headers()
         return answer
 

@@ -40,13 +40,17 @@ class LiveRuns:
             run = self.open(opened)
             run.seen_us = now_us
             for record in records:
-                self.apply(run, record, policy)
-                if isinstance(record, Event) and record.rule == "tools" and record.kind in ("stop", "deny"):
-                    self._expect_resend(run.agents.get(record.agent))
+                self.replay(run, record, policy)
             long_ago = now_us - max(record.at_us for record in records) > RETRY_US
             if long_ago and not opened.session and not (run.stop and until_resumed(run.stop)):
                 for agent in run.agents.values():  # the same request is by now a new task
                     self.forget_retry(agent)
+
+    def replay(self, run: Run, record: Record, policy: Policy) -> None:
+        """Applies a record that an earlier process made, or another proxy."""
+        self.apply(run, record, policy)
+        if isinstance(record, Event) and record.rule == "tools" and record.kind in ("stop", "deny"):
+            self._expect_resend(run.agents.get(record.agent))
 
     def apply(self, run: Run, record: Record, policy: Policy) -> None:
         run.apply(record, policy)

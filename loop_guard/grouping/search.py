@@ -22,6 +22,7 @@ REPLIES_TRIED = 3
 CANDIDATES_TRIED = 256
 TASK_MIN_CHARS = 40
 WINDOW_MIN_CHARS = 80
+_NOTHING = LiveRuns()
 
 LoopSign = Literal["", "tools", "stream"]
 """What every call of a client's loop has and its errands lack, where no header tells them apart."""
@@ -105,6 +106,21 @@ class Search:
         ):
             return Missing(outer)
         return place
+
+    def every_link(self) -> list[int]:
+        """All that could lead to this call's run, the surest first: what a search of nothing asks for."""
+        live, self._live, self._unknown = self._live, _NOTHING, []
+        self._continuation(None)
+        self._retry()
+        self._delegation()
+        self._live = live
+        return list(dict.fromkeys(self._unknown))
+
+    @property
+    def goes_on(self) -> bool:
+        """The request holds a reply, or names one."""
+        history, request = self._history, self._history.request
+        return bool(request.continues or request.conversation or history.reply_before(history.asked_until()))
 
     def retry_link(self) -> int:
         return links.retry_link(self._caller.project, self._history.request, self.credential)
@@ -229,7 +245,7 @@ class Search:
         task = person_text(history.message(end - 1))
         if len(task) < TASK_MIN_CHARS:
             return None
-        tips = self._live.tips.get(links.task_link(self._caller.project, task), ())
+        tips = self._tips(links.task_link(self._caller.project, task))
         waiting = {tip for tip in tips if tip.open and not tip.continued and self._same_key(tip)}
         parent = waiting.pop() if len(waiting) == 1 else None
         return Place(run=parent.agent.run, parent=parent) if parent else None
