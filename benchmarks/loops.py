@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import random
+import statistics
 import time
 import zlib
 from collections import Counter, defaultdict
@@ -219,10 +220,13 @@ def resample(runs: list[Run], draws: int = 1000) -> None:
 
 def mark_us(runs: list[Run], chars: int = 4000) -> float:
     results = [r[:chars] for run in runs for step in run.steps for r in step.results if len(r) >= chars]
-    start = time.process_time()
-    for result in results * 5:
-        mark("read_file", '{"path": "src/shop/cart.py"}', result, False)
-    return (time.process_time() - start) / len(results) / 5 * 1e6
+    rounds_s = []
+    for _ in range(9):
+        start = time.process_time()
+        for result in results:
+            mark("read_file", '{"path": "src/shop/cart.py"}', result, False)
+        rounds_s.append(time.process_time() - start)
+    return statistics.median(rounds_s) / len(results) * 1e6
 
 
 def main() -> None:

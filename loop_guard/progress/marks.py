@@ -16,8 +16,9 @@ LAYOUT = struct.Struct("<BBQQQ")
 """Version, flags, then hashes of: the call as it was made; the call without its notes, with the
 result; the answer, which is the result alone, and for an error without what it quotes of the call."""
 
-TROUBLED, WAITING, RECEIPT = 1, 2, 4
-"""A receipt is a result such as "ok" or nothing, which many different calls rightly share."""
+TROUBLED, WAITING, RECEIPT, ABSENT = 1, 2, 4, 8
+"""A receipt is a result such as "ok" or nothing, which many different calls rightly share.
+Absent is an error that says "not found", which can be the right answer to a lookup."""
 
 _RECEIPT_BYTES = 120
 _ERROR_BYTES = 1000
@@ -44,7 +45,7 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
     whole = answer = digest(text, seed)
     flags = WAITING if signs.pending or waits(call) else 0
     if signs.troubled:
-        flags |= TROUBLED
+        flags |= TROUBLED | ABSENT if signs.absent else TROUBLED
         if len(text) <= _ERROR_BYTES:
             answer = digest(_without_quotes(text, call), seed)
     elif signs.done or len(text) <= _RECEIPT_BYTES:

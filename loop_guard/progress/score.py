@@ -4,7 +4,7 @@ from collections import deque
 
 from msgspec import Struct
 
-from loop_guard.progress.marks import LAYOUT, RECEIPT, TROUBLED, VERSION, WAITING
+from loop_guard.progress.marks import ABSENT, LAYOUT, RECEIPT, TROUBLED, VERSION, WAITING
 from loop_guard.records import ToolSpan
 
 LIMIT = 100.0
@@ -23,6 +23,8 @@ class Rule(Struct, frozen=True, kw_only=True):
     """A known error, after other work or from another call."""
     same_answer: float = 18
     """A known result from another call, unless it is a receipt."""
+    miss: float = 14
+    """Another "not found", from a new call. Given back when the same tool next finds something."""
     recheck: float = 10
     """The same call and result, after other work."""
     short_recheck: float = 6
@@ -62,6 +64,7 @@ class _Fault(Struct, gc=False):
     verb: str
     seen: _Seen
     news: int
+    refund: float
 
 
 class _Step(Struct, gc=False):
@@ -126,7 +129,7 @@ class Progress:
                 return None
             reason = f"step {step.number} repeated the `{step.tool}` call of step {before.number}"
             return Stuck((step.number,), step.tool, reason)
-        if self._score < LIMIT:
+        if self._score < LIMIT or not self._faults:
             return None
         faults = self._evidence()
         worst = max(reversed(faults), key=lambda fault: fault.seen.times)
@@ -152,13 +155,17 @@ class Progress:
     def _advance(self, span: ToolSpan, flags: int) -> None:
         self._news += 1
         if self._score and not flags & TROUBLED:
+            faults = self._faults
+            while faults and faults[-1].refund and faults[-1].tool == span.name:
+                self._score = max(0.0, self._score - faults.pop().refund)
             self._score *= self._rule.fade ** (1 / span.siblings)
 
     def _charge(self, span: ToolSpan, flags: int, pair: _Seen | None, answer: _Seen) -> None:
         rule = self._rule
         idle = pair is not None and pair.news == self._news
+        missed = pair is None and flags & ABSENT
         if flags & TROUBLED:
-            points, verb, seen = rule.same_error, "gave the same error", answer
+            points, verb, seen = rule.miss if missed else rule.same_error, "gave the same error", answer
         elif pair:
             points = rule.short_recheck if flags & RECEIPT else rule.recheck
             verb, seen = "gave the same output", pair
@@ -172,8 +179,9 @@ class Progress:
             points *= rule.waiting ** ((self._waiting_step >= since) + (self._slow_step >= since))
         if self._news <= seen.nudged_until:
             points = rule.ignored_nudge
-        self._score += points / span.siblings
-        self._faults.append(_Fault(span.step, span.name, verb, seen, self._news))
+        points /= span.siblings
+        self._score += points
+        self._faults.append(_Fault(span.step, span.name, verb, seen, self._news, points if missed else 0))
 
     def _remember(self, key: int, step: int) -> None:
         seen = self._seen.pop(key, None) or _Seen(step, step, self._news)

@@ -57,6 +57,8 @@ _TROUBLE_PHRASES = {
     b"timed": re.compile(rb"timed out"),
     b"help": re.compile(rb"help' for more"),
 }
+# A command or tool that does not exist is the agent's mistake, and never what it wanted to know.
+_ABSENT = re.compile(rb"not (?:found|exist)(?<!command not found)|no such (?!tool|function|command)")
 _TROUBLE_HINTS = _TROUBLE_WORDS.union(_TROUBLE_PHRASES)
 # Not "0 failed", "no errors", `"error": null`, errors.py or on_error.
 _AFFIRMED = re.compile(
@@ -86,7 +88,7 @@ _find_words = BytesAhoCorasick(
 class Signs:
     """`failed` is sure enough to show to a person. `troubled` is wider: the result speaks of a fault."""
 
-    __slots__ = ("done", "failed", "pending", "timed", "troubled")
+    __slots__ = ("absent", "done", "failed", "pending", "timed", "troubled")
 
     def __init__(self, result: bytes, arguments: str, is_error: bool) -> None:
         short = len(result) <= SHORT_BYTES
@@ -96,6 +98,7 @@ class Signs:
         self.timed = not words.isdisjoint(TIMING_WORDS)
         self.failed = is_error or _failed(edges, words)
         self.troubled = self.failed or _troubled(edges, words, arguments)
+        self.absent = short and self.troubled and bool(_ABSENT.search(edges))
         self.pending = not self.troubled and _pending(edges, words, short)
         self.done = short and not self.troubled and not words.isdisjoint(_DONE_WORDS)
 

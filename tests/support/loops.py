@@ -29,6 +29,10 @@ def edit(n, result="ok"):
     return Call("edit", {"path": f"src/part_{n}.py", "new": f"limit = {n}"}, result)
 
 
+def user(n, exists=True):
+    return Call("get_user", {"id": n}, f"user {n}: {noise(n)}" if exists else f"Error: user {n} not found")
+
+
 def same_call(result, **more):
     return lambda n: [Call("look_up", {"query": "order"}, result(n), **more)]
 
@@ -99,14 +103,20 @@ STUCK = {
     "codex, text": (same_call(lambda n: codex_text(n, "a.py")), 5),
     "codex, json": (same_call(lambda n: codex_json(n, LISTING)), 5),
     "varied arguments, one error": (lambda n: [shell(f"deploy --try {noise(n)}", "Permission denied")], 6),
-    "made-up ids": (lambda n: [Call("get_order", {"id": f"#W{n}71"}, f"Error: order #W{n}71 not found")], 6),
+    "made-up ids": (lambda n: [Call("get_order", {"id": f"#W{n}71"}, f"Error: order #W{n}71 not found")], 9),
+    "made-up ids, with thinking between": (
+        in_turn(lambda n: user(n, False), lambda n: Call("think", {"thought": noise(n)}, "")),
+        20,
+    ),
+    "one missing id, with others found between": (in_turn(lambda n: user(-1, False), user), 13),
+    "commands that do not exist": (lambda n: [shell(f"fix{n}", f"bash: fix{n}: command not found")], 6),
     "made-up ids, as numbers": (
         lambda n: [Call("get_user", {"id": 70 + n}, json.dumps({"detail": f"User {70 + n} does not exist"}))],
-        6,
+        9,
     ),
     "made-up ids, in parallel": (
         lambda n: [Call("get_user", {"id": f"u{n}x{k}"}, f"no such user: u{n}x{k}") for k in range(4)],
-        6,
+        9,
     ),
     "tools that do not exist": (lambda n: [Call(f"fix_{noise(n)}", {}, f"Unknown tool: fix_{noise(n)}")], 6),
     "varied arguments, one long answer": (lambda n: [Call("search", {"q": noise(n)}, LISTING)], 7),
@@ -170,6 +180,8 @@ HEALTHY = {
         lambda n: [Call("get_user", {"id": k}, "Error: not found") for k in range(30)],
         2,
     ),
+    "eight lookups that find nothing": (lambda n: [user(n, False)], 8),
+    "a long list of lookups, most of them missing": (lambda n: [user(n, n % 6 == 0)], 300),
     "files read a second time": (cycle(6), 12),
     "a long run with a check now and then": (
         lambda n: [shell("git status", DIRTY) if n % 8 == 0 else shell(f"cat {n}", noise(n))],

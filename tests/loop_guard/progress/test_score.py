@@ -5,7 +5,7 @@ import pytest
 
 from loop_guard.progress import Progress, mark
 from loop_guard.records import ToolSpan
-from tests.support.loops import HEALTHY, STUCK, cycle, edit, failing_tests, noise, rotated, shell
+from tests.support.loops import HEALTHY, STUCK, cycle, edit, failing_tests, noise, rotated, shell, user
 
 REPEAT = STUCK["one call"][0]
 
@@ -89,6 +89,23 @@ def test_a_stumble_long_ago_is_no_evidence():
     agent.stopped_after(HEALTHY["paging"][0], 30)
     agent.stopped_after(REPEAT, 9)
     assert agent.stuck.steps == (34, 35, 36, 37)
+
+
+def test_a_find_takes_back_the_misses_and_nothing_else():
+    agent = Agent()
+    agent.stopped_after(REPEAT, 4)
+    agent.take([user(0, False)])
+    agent.take([user(1, False)])
+    agent.take([user(2)])
+    assert agent.stopped_after(REPEAT, 9) == 2
+    assert agent.stuck.steps == (2, 3, 4, 8, 9)
+
+
+def test_a_find_after_more_misses_than_are_remembered_is_no_stop():
+    agent = Agent()
+    agent.stopped_after(lambda n: [user(-n, False)], 8)
+    agent.take([user(n, n == 999) for n in range(1, 1000)])
+    assert agent.stuck is None
 
 
 def test_a_person_speaking_clears_everything():
