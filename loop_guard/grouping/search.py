@@ -142,7 +142,7 @@ class Search:
             tip = (tips[-1] if one_run else self._likeliest(tips)) if tips else None
             if tip or history.request.continues:
                 return Place(run=tip.agent.run, tip=tip) if tip else None
-        end = history.asked_until()
+        end = len(history.keys)  # a paused turn comes back with the reply as its last entry
         for _ in range(REPLIES_TRIED):
             entries = history.reply_before(end)
             if not entries:

@@ -106,3 +106,38 @@ async def test_a_fault_of_ours_in_reading_a_reply_loses_neither_reply_nor_cost(p
     got = await proxy.post(ASK)
     assert got.status == 200
     assert [span["cost_usd"] for span in spans(await proxy.run(got.trace_id), "model")] == [0.0006]
+
+
+COUNTS = {"input_tokens": 100, "output_tokens": 0}
+CHAT_COUNTS = {"prompt_tokens": 100, "completion_tokens": 0}
+GEMINI_COUNTS = {"usageMetadata": {"promptTokenCount": 100}}
+EMPTY_REPLIES = [
+    ("anthropic", {"content": [], "stop_reason": "end_turn", "usage": COUNTS}),
+    ("anthropic", {"content": [], "stop_reason": "refusal", "usage": COUNTS}),
+    ("chat", {"choices": [{"message": {}, "finish_reason": "content_filter"}], "usage": CHAT_COUNTS}),
+    ("chat", {"choices": [], "usage": CHAT_COUNTS}),
+    ("responses", {"id": "resp_1", "status": "incomplete", "output": [], "usage": COUNTS}),
+    ("gemini", {"promptFeedback": {"blockReason": "SAFETY"}} | GEMINI_COUNTS),
+    ("gemini", {"candidates": [{"content": {}, "finishReason": "MAX_TOKENS"}]} | GEMINI_COUNTS),
+    ("gemini", {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]} | GEMINI_COUNTS),
+]
+
+
+async def test_an_empty_reply_is_relayed_and_its_input_is_charged(proxy, provider):
+    for api, body in EMPTY_REPLIES:
+        provider.play(web.json_response(body))
+        got = await proxy.post(Agent(proxy, api, task=str(body)).body(), PATHS[api])
+        (span,) = spans(await proxy.run(got.trace_id), "model")
+        assert (got.json, span["cost_usd"], span["usage_estimated"]) == (body, 0.0003, False)
+
+
+async def test_a_paused_turn_goes_on_in_its_run(proxy, provider):
+    """Anthropic's `pause_turn`: the client sends the reply back as the last message."""
+    numbers = iter(range(100))
+    provider.script = lambda seen: Turn(f"Searching the web, part {next(numbers)}.")
+    agent = Agent(proxy, "anthropic")
+    for _ in range(3):
+        await agent.step()
+    agent.say("Thanks.")
+    await agent.step()
+    assert (await proxy.run(agent.trace_id))["steps"] == 4
