@@ -41,6 +41,10 @@ class Intake:
                 raise
             self.failing = False
 
+    @property
+    def holds_records(self) -> bool:
+        return bool(self._held)
+
     def close(self) -> None:
         if self._held:
             with suppress(OSError):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Event as Flag
 from threading import Thread
@@ -107,12 +107,13 @@ class Store:
             return self._database.cursor()
 
     def health(self) -> Health:
-        writer = self._writer
+        writer, problem = self._writer, self._writer.problem()
+        self._write_held()
         return Health(
             backlog_bytes=writer.journal.end - writer.position,
             records_lost=self._intake.lost + writer.lost,
-            last_error=writer.error or self._intake.last_error,
-            failing=self._intake.failing or bool(writer.error),
+            last_error=problem or self._intake.last_error,
+            failing=self._intake.failing or bool(problem),
             size_bytes=size_on_disk(self.data_dir),
         )
 
@@ -129,6 +130,8 @@ class Store:
 
     def load_run(self, trace_id: str) -> list[Record]:
         """All of a run's records but `Content`, `CallStarted` and `ReportedSpan`, in the order of writing."""
+        if not self._write_held():  # without them, the run would seem to have spent less
+            raise StoreError(f"The store in {self.data_dir} cannot be written: {self._intake.last_error}")
         with self._current() as db:
             return reading.load_run(db, trace_id)
 
@@ -176,6 +179,13 @@ class Store:
             raise StoreError(f"{target} already exists. Give the name of a new file.")
         with self._current() as db, copies.copy_of(db, target) as copy:
             copy.replace(target)
+
+    def _write_held(self) -> bool:
+        """Whether the journal now has all that a full disk kept in memory."""
+        if self._intake.holds_records:
+            with suppress(OSError):
+                self.write([])
+        return not self._intake.holds_records
 
     @contextmanager
     def _current(self) -> Iterator[DuckDBPyConnection]:

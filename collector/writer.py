@@ -1,6 +1,7 @@
 """The one thread that moves records from the journal into DuckDB."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import Condition, Event, Lock, Thread
@@ -21,6 +22,7 @@ Subscriber = Callable[[Sequence[Record]], None]
 
 BATCH_SECONDS = 1.0
 """A batch has a fixed cost of several milliseconds. Readers do not wait this long: they call `catch_up`."""
+STALL_SECONDS = 15.0
 
 _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException, ValueError, OverflowError)
 
@@ -36,12 +38,19 @@ class Writer:
         self.error = ""
         """Why the latest attempt failed, if it did."""
         self._failures = 0
+        self._busy_since_s = 0.0
         self._closing = False
         self._work, self._hurry = Event(), Event()
         self._attempted = Condition()
         self._writing = Lock()
         self._thread = Thread(target=self._run, name="store-writer", daemon=True)
         self._thread.start()
+
+    def problem(self) -> str:
+        busy_s = time.monotonic() - since_s if (since_s := self._busy_since_s) else 0
+        if busy_s > STALL_SECONDS:
+            return f"The store has taken no records for {busy_s:.0f} s. They wait in the journal."
+        return self.error
 
     def wake(self) -> None:
         if not self._work.is_set():
@@ -92,9 +101,11 @@ class Writer:
             try:
                 target = self.journal.end
                 while self.position < target:
+                    self._busy_since_s = time.monotonic()
                     self._store_next()
             except Exception as error:
                 self._fail(error)
+            self._busy_since_s = 0.0
 
     def _store_next(self) -> None:
         with self._writing:

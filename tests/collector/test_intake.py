@@ -1,5 +1,6 @@
 """A full disk, by a limit on the size of this process's files."""
 
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -34,12 +35,21 @@ def test_spans_wait_in_memory_and_are_written_first_when_space_returns(store, ro
     with files_up_to(written + room_bytes):
         refused(store, [content("lost"), span(step=2)])
         refused(store, [CallStarted("a", "p", T0, "refused", cost_nusd=99)])
-    health = store.health()
+        health = store.health()
     assert (health.failing, health.records_lost) == (True, 1)
     assert health.last_error
     store.write([content("kept"), span(step=3)])
     assert store.load_run("a") == [span(step=step) for step in (1, 2, 3)]
     assert (texts(store), runs(store)["a"].calls_in_flight, store.health().failing) == (["kept"], 0, False)
+
+
+def test_a_run_is_never_loaded_without_what_waits_and_recovery_needs_no_new_call(store):
+    with files_up_to(0):
+        refused(store, [span()])
+        with pytest.raises(StoreError):
+            store.load_run("a")
+    assert not store.health().failing
+    assert store.load_run("a") == [span()]
 
 
 def test_what_waits_is_bounded_and_is_written_at_the_close(tmp_path, monkeypatch):
@@ -61,7 +71,7 @@ def test_when_duckdb_cannot_write_the_journal_keeps_everything(
     monkeypatch.setattr("collector.writer.BATCH_SECONDS", 60)
     with store.cursor() as db:
         db.execute(f"SET checkpoint_threshold = '{checkpoint_at}'")
-    store.write([span(), content("x" * chars)])
+    store.write([span(), content(os.urandom(chars).hex())])
     with files_up_to(100_000), pytest.raises(StoreError, match=cause):
         store.flush()
     assert store.health().failing

@@ -207,7 +207,8 @@ def test_kill_9_loses_no_written_call_and_counts_none_twice(tmp_path):
         assert store.spend_since(0) == [("p", T0, cost)]
 
 
-def test_a_stalled_writer_holds_up_no_write_and_loses_nothing(store):
+def test_a_stalled_writer_is_shown_and_holds_up_no_write_and_loses_nothing(store, monkeypatch):
+    monkeypatch.setattr("collector.writer.STALL_SECONDS", 0)
     stalled, released = threading.Event(), threading.Event()
     store.subscribe(lambda records: (stalled.set(), released.wait(30)))
     store.write([span()])
@@ -216,9 +217,9 @@ def test_a_stalled_writer_holds_up_no_write_and_loses_nothing(store):
     assert stalled.wait(30)
     for step in range(2, 22):
         store.write([span(step=step), content(f"{step}" * 300_000)])
-    backlog_bytes = store.health().backlog_bytes
+    health = store.health()
     released.set()
-    assert backlog_bytes > 9_000_000
+    assert health.backlog_bytes > 9_000_000 and health.failing and "taken no records" in health.last_error
     assert runs(store)["a"].steps == 21
     assert store.health().backlog_bytes == 0
 

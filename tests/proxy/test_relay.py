@@ -323,6 +323,8 @@ async def test_a_key_is_written_nowhere(unstarted, provider, unused_tcp_port):
     assert b" 400 " in await reader.readline()
     writer.close()
     assert KEY not in json.dumps([await proxy.run(run["trace_id"]) for run in await proxy.runs()])
+    _, exported, _ = await proxy.command("export", "runs")
+    assert "My key is" in exported and KEY not in exported
     assert not [
         path
         for path in proxy.data_dir.parent.rglob("*")
