@@ -3,13 +3,31 @@
 All text here is valid Unicode: a reader puts U+FFFD in the place of a lone surrogate.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Raw, Struct
 
 Item = Raw | bytes
 """One entry of a request's history, not yet decoded."""
+
+
+class Entries(list[bytes]):
+    """A history that an earlier request began in the same way, with what was worked out of it then."""
+
+    __slots__ = ("digests", "keys")
+
+    def __init__(self, entries: Iterable[bytes]) -> None:
+        super().__init__(entries)
+        self.digests: list[bytes] = []
+        self.keys: list[bytes] = []
+        """Like `digests`, for the first entries. `history.Recogniser` adds the rest."""
+
+    def first(self, count: int) -> "Entries":
+        entries = Entries(self[:count])
+        entries.digests, entries.keys = self.digests[:count], self.keys[:count]
+        return entries
+
 
 Role = Literal["system", "user", "assistant", "tool", "summary", "reasoning", "other"]
 """`summary` is a provider's compaction of earlier history. `reasoning` is an entry with nothing but

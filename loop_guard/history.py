@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
+from itertools import compress
 
 import msgspec
 from xxhash import xxh3_128_digest
 
-from loop_guard.calls import Message, Request, Role
+from loop_guard.calls import Entries, Message, Request, Role
+from loop_guard.records import KEY_BYTES
 
 _ROLE_BYTES: dict[Role, bytes] = {
     "user": b"u",
@@ -19,6 +21,7 @@ _ROLE_BYTES: dict[Role, bytes] = {
 }
 USER, ASSISTANT, SYSTEM, SUMMARY = b"uasc"
 _SPOKEN = b"utca"
+_IS_SPOKEN = bytes(role in _SPOKEN for role in range(256))
 _HEARD = b"ut"
 _CLIENT_NOTE = re.compile(r"(?s)<(system-reminder|session_context|environment_context)>.*?(?:</\1>|\Z)")
 """Claude Code's, Gemini CLI's and Codex's."""
@@ -33,7 +36,7 @@ def stored_form(message: Message) -> tuple[bytes, bytes]:
 
 def spoken(keys: list[bytes]) -> list[bytes]:
     """The conversation itself. Clients add, swap and drop the rest as they go."""
-    return [key for key in keys if key[0] in _SPOKEN]
+    return list(compress(keys, b"".join(keys)[::KEY_BYTES].translate(_IS_SPOKEN)))
 
 
 class Recogniser:
@@ -49,14 +52,16 @@ class Recogniser:
         if len(self._young[api]) > self._size:
             self._old[api] = self._young.pop(api)
         young = self._young[api]
-        digests = list(map(xxh3_128_digest, request.items))
-        keys = list(map(young.get, digests))
-        history = History(request, digests, keys)  # type: ignore[arg-type]  # the gaps are filled below
-        index = -1
-        for _ in range(keys.count(None)):
-            index = keys.index(None, index + 1)
-            digest = digests[index]
-            keys[index] = young[digest] = self._old[api].get(digest) or history.stored(index)[0]
+        items, old = request.items, self._old[api]
+        digests, keys = (items.digests, items.keys) if isinstance(items, Entries) else ([], [])
+        history = History(request, digests, keys)
+        for entry in range(len(keys), len(items)):
+            digest = xxh3_128_digest(items[entry])
+            key = young.get(digest)
+            if key is None:
+                key = young[digest] = old.get(digest) or history.stored(entry)[0]
+            digests.append(digest)
+            keys.append(key)
         return history
 
 

@@ -6,40 +6,50 @@ from time import perf_counter
 from aiohttp import web
 
 from proxy import upstreams, wire
+from proxy.bodies import STRETCH_BYTES, Bodies
 from proxy.call import Call, CutOff
 from proxy.clock import now_us
 from proxy.exchange import Exchange, onward, response
-from proxy.pipeline import MAX_REQUEST_BYTES, Pipeline, read_call
-from proxy.refusals import Answer, refusal
+from proxy.gate import Gate, is_from_a_page, open_to_page, preflight
+from proxy.keys.sender import KeyedSender
+from proxy.pipeline import Pipeline, read_call
+from proxy.refusals import Answer, RefusedError, refusal
 from proxy.retry_after import retry_after_s
 from proxy.target import BadTargetError, read_caller, read_target
 from proxy.upstreams import Source, Upstreams
 from proxy.wire.base import UnreadableError
 from proxy.wire.clients import identify
 from proxy.wire.encoding import TooLargeError
+from proxy.wire.prefixes import Prefixes
 from proxy.withholding import Withholding, bars_fetch
 
 _BROKEN = (*upstreams.BROKEN, UnreadableError, TooLargeError)
 
 
 class Relay:
-    def __init__(self, pipeline: Pipeline, pool: Upstreams) -> None:
+    def __init__(self, pipeline: Pipeline, pool: Upstreams, gate: Gate) -> None:
         self._pipeline = pipeline
         self._upstreams = pool
+        self._gate = gate
+        self._bodies = Bodies()
+        self._prefixes = Prefixes()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        for_page = False
         try:
-            return await self._route(request)
-        except BadTargetError as error:
-            status, code, message = 400, "bad_request", str(error)
-        except TooLargeError:
-            status, code = 413, "request_too_large"
-            message = f"The request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB."
-        shape = wire.endpoint(request.method, request.path, "").wire
-        return response(refusal(shape, status, code, f"loop-guard: {message}"))
+            if not is_from_a_page(request.headers):
+                return await self._route(request)
+            request, for_page = self._gate.admit_page(request), True
+            reply = preflight(request) or await self._route(request)
+        except (RefusedError, BadTargetError, TooLargeError) as error:
+            reply = _turned_away(request, error)
+        if for_page:
+            open_to_page(request, reply)
+        return reply
 
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         target, headers, pipeline = read_target(request.raw_path), request.headers, self._pipeline
+        ticket = self._gate.admit(headers, target.query)
         known = pipeline.engine.config.upstreams
         upstream = known.get(target.upstream) or pipeline.lent_upstreams.get(target.upstream)
         endpoint = wire.endpoint(request.method, target.path, upstream.provider if upstream else "")
@@ -52,19 +62,27 @@ class Relay:
         if "upgrade" in headers and headers["upgrade"].lower() == "websocket":
             # 426 is what makes Codex fall back to HTTP at once.
             return response(refusal(endpoint.wire, 426, "no_websocket", "loop-guard relays HTTP only."))
+        if keyed := ticket and KeyedSender(self._upstreams, ticket, target, upstream):
+            keyed.check_path(request.method, endpoint, pipeline.background)
+            target = keyed.target
         if "expect" in headers:
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
-        exchange = Exchange(self._upstreams, request, target, upstream, endpoint.wire)
+        exchange = Exchange(keyed or self._upstreams, request, target, upstream, endpoint.wire)
         if endpoint.use in ("free", "retrieve"):
             if (refused := bars_fetch(request, target, pipeline.approvals, exchange)) is not None:
                 return refused
             return await _pass_through(exchange, pipeline.retrieved(target.path))
 
         client = identify(headers)
-        body = await exchange.read_body() if endpoint.use == "model" else b""
+        body = await exchange.read_body(self._bodies) if endpoint.use == "model" else b""
         arrived = perf_counter()
-        incoming = read_call(endpoint, target, upstream, read_caller(target, headers, client), headers, body)
+        caller = read_caller(target, headers, client)
+        incoming = read_call(endpoint, target, upstream, caller, headers, body, self._prefixes)
+        if (inflated_bytes := len(incoming.request.body) - len(body)) >= STRETCH_BYTES:
+            self._bodies.hold(inflated_bytes)
+        if keyed:
+            keyed.check_body(incoming)
         if held := pipeline.approvals.resent(incoming):
             return await Withholding(
                 exchange, pipeline.approvals, endpoint.wire, client.stop_status
@@ -106,7 +124,7 @@ class Relay:
                     if source.status >= 400 and call.take_back_change(source.status, body, coding):
                         call.status = 0
                         continue
-                    answer = _whole(source, body, call)
+                    answer = await _whole(source, body, call)
                 elif withholding:
                     answer = await withholding.collect(source, call)
                 else:
@@ -119,12 +137,23 @@ class Relay:
             return whole
 
 
+def _turned_away(request: web.BaseRequest, error: Exception) -> web.Response:
+    if isinstance(error, RefusedError):
+        status, code, message = error.status, error.code, str(error)
+    elif isinstance(error, TooLargeError):
+        status, code, message = 413, "request_too_large", f"The request is too large: {error}."
+    else:
+        status, code, message = 400, "bad_request", str(error)
+    shape = wire.endpoint(request.method, request.path, "").wire
+    return response(refusal(shape, status, code, f"loop-guard: {message}"))
+
+
 async def _pass_through(exchange: Exchange, background: Call | None) -> web.StreamResponse:
     """For what is never billed, although it may bring the result of a background call."""
     try:
         with await exchange.send() as source:
             if background and source.status == 200 and "json" in source.headers.get("content-type", ""):
-                return response(_whole(source, await _read_whole(source, background), background))
+                return response(await _whole(source, await _read_whole(source, background), background))
             return await exchange.stream(source)
     except CutOff:
         assert background is not None
@@ -151,8 +180,10 @@ async def _read_whole(source: Source, call: Call) -> bytes:
     return b"".join(chunks)
 
 
-def _whole(source: Source, body: bytes, call: Call) -> Answer:
+async def _whole(source: Source, body: bytes, call: Call) -> Answer:
     if source.status >= 400:
         call.retry_after_s = retry_after_s(source.headers, now_us())
     call.take_whole(source.status, body, source.headers.get("content-encoding", ""))
+    if call.saving:
+        await call.saved()
     return Answer(source.status, body, onward(source.headers) + call.headers())

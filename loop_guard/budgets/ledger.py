@@ -4,8 +4,10 @@ Spend is kept in quarter hours, on which every time zone's hours begin. So a bud
 moved to another zone, counts what was spent before it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
@@ -47,6 +49,11 @@ def period(key: str, zone: str, at_us: int) -> tuple[int, int]:
     return int(start.timestamp()) * 1_000_000, int(end.timestamp()) * 1_000_000
 
 
+@lru_cache(maxsize=1024)
+def _ceilings(limits: Policy | Total) -> list[tuple[str, int]]:
+    return [(key, to_nusd(usd)) for key in PERIODS if (usd := getattr(limits, key)) is not None]
+
+
 class Account:
     def __init__(self) -> None:
         self.held_nusd = 0
@@ -72,26 +79,25 @@ class Account:
 
 class Ledger:
     def __init__(self, spend: Iterable[tuple[str, int, int]] = ()) -> None:
-        self._accounts: dict[str, Account] = {TOTAL: Account()}
+        self._accounts: defaultdict[str, Account] = defaultdict(Account)
         for project, at_us, nusd in spend:
             self.charge(project, at_us, nusd)
 
     def charge(self, project: str, at_us: int, nusd: int) -> None:
-        self._account(project).charge(at_us, nusd)
+        self._accounts[project].charge(at_us, nusd)
         self._accounts[TOTAL].charge(at_us, nusd)
 
     def hold(self, project: str, nusd: int) -> None:
         """A negative amount releases."""
-        self._account(project).held_nusd += nusd
+        self._accounts[project].held_nusd += nusd
         self._accounts[TOTAL].held_nusd += nusd
 
     def meters(self, project: str, limits: Policy | Total, now_us: int) -> list[Meter]:
         meters = []
-        for key in PERIODS:
-            if (usd := getattr(limits, key)) is not None:
-                account = self._account(project)
-                start, end, spent = account.current(key, limits.timezone, now_us)
-                meters.append(Meter(project, key, to_nusd(usd), spent, account.held_nusd, start, end))
+        for key, limit_nusd in _ceilings(limits):
+            account = self._accounts[project]
+            start, end, spent = account.current(key, limits.timezone, now_us)
+            meters.append(Meter(project, key, limit_nusd, spent, account.held_nusd, start, end))
         return meters
 
     def all_meters(self, config: Config, now_us: int) -> list[Meter]:
@@ -104,8 +110,5 @@ class Ledger:
     def forget_old(self, now_us: int) -> None:
         for project, account in list(self._accounts.items()):
             account.quarters = {q: nusd for q, nusd in account.quarters.items() if q > now_us - LONGEST_US}
-            if project != TOTAL and not account.quarters and not account.held_nusd:
+            if not account.quarters and not account.held_nusd:
                 del self._accounts[project]
-
-    def _account(self, project: str) -> Account:
-        return self._accounts.get(project) or self._accounts.setdefault(project, Account())

@@ -37,7 +37,7 @@ class ToolPolicy(Struct, frozen=True, kw_only=True):
             raise ValueError("arguments needs an action beside it")
 
 
-class Policy(Struct, frozen=True, kw_only=True):
+class Policy(Struct, frozen=True, kw_only=True, cache_hash=True):
     run_budget_usd: Usd | None = None
     hourly_budget_usd: Usd | None = None
     daily_budget_usd: Usd | None = None
@@ -62,6 +62,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     approval_timeout_seconds: Annotated[float, Meta(le=7 * 86_400)] = 600
     mode: Literal["enforce", "observe"] = "enforce"
     capture: Literal["full", "sampled", "metadata"] = "full"
+    sample_rate: Annotated[float, Meta(le=1)] = 0.01
+    mask_secrets: bool = True
+    mask_patterns: tuple[Regex, ...] = ()
     tools: tuple[tuple[str, ToolPolicy], ...] = ()
     """Name or glob, and its rules: exact names first, then longer globs before shorter ones. A name
     comes twice when the project's rule covers only some arguments and `[defaults]` covers the rest."""
@@ -79,7 +82,7 @@ class Policy(Struct, frozen=True, kw_only=True):
         )
 
 
-class Total(Struct, frozen=True, kw_only=True):
+class Total(Struct, frozen=True, kw_only=True, cache_hash=True):
     """`[total]`: ceilings over all projects together."""
 
     hourly_budget_usd: Usd | None = None
@@ -88,7 +91,7 @@ class Total(Struct, frozen=True, kw_only=True):
     timezone: Zone = "UTC"
 
 
-class Upstream(Struct, frozen=True, kw_only=True):
+class Upstream(Struct, frozen=True, kw_only=True, cache_hash=True):
     url: BaseUrl
     """With no slash at the end."""
     provider: str = ""
@@ -96,6 +99,20 @@ class Upstream(Struct, frozen=True, kw_only=True):
     free: bool = False
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     """Where an output limit of ours goes in a Chat Completions request that has none."""
+    key_env: str = ""
+    """The environment variable with the provider's key, which takes the place of a project key."""
+    key_header: str = ""
+    key_allow_paths: tuple[str, ...] = ()
+    """What a project key may call beyond model calls and look-ups, as globs: `POST /v1/images/*`."""
+    key_allow_headers: tuple[str, ...] = ()
+    key_allow_query: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_variable("key_env", self.key_env)
+        if not re.fullmatch(r"[A-Za-z0-9-]*", self.key_header):
+            raise ValueError("key_header must be the name of a header")
+        if not all(re.fullmatch(r"([A-Z]+|\*) /\S*", entry) for entry in self.key_allow_paths):
+            raise ValueError('each of key_allow_paths is a method and a path, such as "POST /v1/images/*"')
 
 
 class Rates(Struct, frozen=True, kw_only=True):
@@ -140,6 +157,20 @@ class Otlp(Struct, frozen=True, kw_only=True):
     export: bool = True
 
 
+class Transcripts(Struct, frozen=True, kw_only=True):
+    """`[transcripts]`: where copies of kept runs go."""
+
+    to: str = ""
+    """A folder, or `s3://BUCKET[/PREFIX]`."""
+    endpoint: BaseUrl | None = None
+    region: str = ""
+    instance_role: bool = False
+
+    def __post_init__(self) -> None:
+        if self.to and not re.match(r"s3://[\w.-]+(/|$)|~?[/\\]|[A-Za-z]:[/\\]", self.to):
+            raise ValueError("to must be a folder's full path, or s3://BUCKET[/PREFIX]")
+
+
 class Webhook(Struct, frozen=True, kw_only=True):
     """`[alerts.NAME]`. A key that ends in `_env` names an environment variable."""
 
@@ -157,8 +188,7 @@ class Webhook(Struct, frozen=True, kw_only=True):
         if bool(self.url) == bool(self.url_env):
             raise ValueError("needs either url or url_env")
         for key in ("url_env", "secret_env"):
-            if not re.fullmatch(r"[A-Z0-9_]*", getattr(self, key)):
-                raise ValueError(f"{key} must be the name of an environment variable, in capitals")
+            _check_variable(key, getattr(self, key))
 
     def covers(self, project: str) -> bool:
         return any(fnmatchcase(project, project_name(pattern)) for pattern in self.projects)
@@ -167,6 +197,23 @@ class Webhook(Struct, frozen=True, kw_only=True):
 class Dashboard(Struct, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...] = ()
     """Names that the dashboard answers to, beside `localhost` and IP addresses."""
+
+
+class Port(Struct, frozen=True, kw_only=True):
+    """`[proxy]`: who may call the proxy's port."""
+
+    require_key: bool | None = None
+    """Unless it is set: only when the port is not on loopback."""
+    allowed_origins: tuple[str, ...] = ()
+    allowed_hosts: tuple[str, ...] = ()
+
+
+class Cluster(Struct, frozen=True, kw_only=True):
+    """`[cluster]`: the Redis through which several proxies act as one. It is read when a server starts."""
+
+    redis_url: str = ""
+    lease_seconds: Annotated[float, Meta(ge=0.5, le=600)] = 15
+    """A proxy that is silent for this long is taken for dead."""
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -178,13 +225,21 @@ class Config(Struct, frozen=True, kw_only=True):
     projects: dict[str, Policy] = field(default_factory=dict)
     """By `project_name`."""
     total: Total = Total()
+    proxy: Port = Port()
     dashboard: Dashboard = Dashboard()
     retention: Retention = Retention()
+    transcripts: Transcripts = Transcripts()
     alerts: dict[str, Webhook] = field(default_factory=dict)
     otlp: Otlp = field(default_factory=Otlp)
+    cluster: Cluster = Cluster()
 
     def policy(self, project: str) -> Policy:
         return self.projects.get(project, self.defaults)
+
+
+def _check_variable(key: str, name: str) -> None:
+    if not re.fullmatch(r"[A-Z0-9_]*", name):
+        raise ValueError(f"{key} must be the name of an environment variable, in capitals")
 
 
 def project_name(given: str) -> str:

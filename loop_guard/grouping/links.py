@@ -9,8 +9,7 @@ from loop_guard.calls import Message, Reply, Request
 from loop_guard.history import SYSTEM, History, spoken
 from loop_guard.runs import Resume, Tip
 
-_COUNTED_ID = re.compile(r".*[^0-9A-Za-z]\d{1,6}|\D*\d{0,4}", re.DOTALL)
-"""Local servers number their calls (`call_0`, `functions.search:1`), and every run has the same ones."""
+_COUNTED_ID = re.compile(r"\D*\d{0,4}")
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -19,6 +18,10 @@ def hash63(data: bytes | str) -> int:
 
 
 def is_unique(call_id: str) -> bool:
+    """Some servers number their calls (`call_0`, `functions.search:1`), and every run has the same ones."""
+    name = call_id.rstrip("0123456789")
+    if 0 < len(call_id) - len(name) <= 6 and not name[-1:].isalnum():
+        return False
     return len(call_id) >= 20 or (len(call_id) >= 9 and not _COUNTED_ID.fullmatch(call_id)) or _mixed(call_id)
 
 
@@ -47,8 +50,10 @@ def setting(history: History, system_key: bytes) -> int:
 
 def reply_hash(reply: Message) -> int:
     """Without ids and spacing: clients invent the one and change the other."""
-    calls = "".join(f"\0{call.name}\0{call.arguments.replace(' ', '')}" for call in reply.calls)
-    return hash63(reply.text.strip() + calls)
+    text = [reply.text.strip()]
+    for call in reply.calls:
+        text += call.name, call.arguments.replace(" ", "")
+    return hash63("\0".join(text))
 
 
 def prefix_link(project: str, asked: list[bytes]) -> int:

@@ -45,6 +45,9 @@ class StreamReader(Protocol):
 
 
 class Wire(Reader, Protocol):
+    history_marks: tuple[bytes, ...]
+    """An entry with none of these has no bearing on what `read_request` says of the rest."""
+
     def read_request(self, body: bytes, path: str) -> Request:
         """Splits the history without decoding it. `path` has no query. Raises `UnreadableError`."""
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from loop_guard.calls import ToolCall, ToolSpec
+from proxy.wire.density import has_too_many_values
 from proxy.wire.jsontext import canonical, load
 
 Json = dict[str, Any]
@@ -57,7 +58,7 @@ def nonzero(**counts: int) -> dict[str, int] | None:
 def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:
     """Arguments come as JSON text or as an object, and clients write them anew when they echo a call."""
     if type(arguments) is str and arguments:
-        value = load(arguments.encode())
+        value = None if has_too_many_values(data := arguments.encode()) else load(data)
         text = arguments if value is None else canonical(value) or arguments
     else:
         text = canonical(arguments) if arguments else "{}"

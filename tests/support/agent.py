@@ -51,7 +51,7 @@ class Agent:
         got = await self.proxy.post(self.body(), PATHS[self.api], **self.where)
         self.replies.append(got)
         if got.status == 200:
-            self._take(got.json)
+            self.take(got.json)
         return got
 
     def answer(self, tool):
@@ -84,7 +84,7 @@ class Agent:
             self.answer(tool)
         return got
 
-    def _take(self, reply):
+    def take(self, reply):
         if self.api == "chat":
             echo = [reply["choices"][0]["message"]]
             asked = [call["function"] | {"id": call["id"]} for call in echo[0].get("tool_calls") or ()]

@@ -8,6 +8,7 @@ from loop_guard.calls import Item, Message, Reply, Request, ToolSpec
 from proxy.wire.anthropic import messages, replies
 from proxy.wire.base import Changes, Endpoint, UnreadableError
 from proxy.wire.format import (
+    CACHE_MARK,
     LEAST_THINKING_BUDGET,
     Edits,
     Fields,
@@ -65,6 +66,7 @@ _BODY = Envelope(_Body)
 
 class Anthropic(Format):
     name = "anthropic"
+    history_marks: tuple[bytes, ...] = (CACHE_MARK,)
 
     def read_request(self, body: bytes, path: str) -> Request:
         fields = _BODY.read(body)

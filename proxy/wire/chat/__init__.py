@@ -9,6 +9,7 @@ from proxy.wire.base import Changes, Endpoint, UnreadableError
 from proxy.wire.chat import messages, replies
 from proxy.wire.content import edit_content
 from proxy.wire.format import (
+    CACHE_MARK,
     LEAST_THINKING_BUDGET,
     Edits,
     Fields,
@@ -49,6 +50,7 @@ _BODY = Envelope(_Body)
 
 class Chat(OpenAIFormat):
     name = "openai-chat"
+    history_marks: tuple[bytes, ...] = (CACHE_MARK,)
 
     def read_request(self, body: bytes, path: str) -> Request:
         fields = _BODY.read(body)

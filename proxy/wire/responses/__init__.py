@@ -32,10 +32,12 @@ class _Body(Struct):
 
 
 _BODY = Envelope(_Body)
+_ADDED_TOOLS, _FOUND_TOOLS = b'"additional_tools"', b'"tool_search_output"'
 
 
 class Responses(OpenAIFormat):
     name = "openai-responses"
+    history_marks: tuple[bytes, ...] = (_ADDED_TOOLS, _FOUND_TOOLS)
 
     def read_request(self, body: bytes, path: str) -> Request:
         fields = _BODY.read(body)
@@ -101,9 +103,9 @@ class Responses(OpenAIFormat):
 
 def _all_tools(body: bytes, tools: Item, history: Sequence[Item]) -> Item:
     """Codex keeps its tools in the history, and a tool search adds what it finds there."""
-    marks = [b'"additional_tools"']
+    marks = [_ADDED_TOOLS]
     if b'"tool_search"' in bytes(tools):
-        marks.append(b'"tool_search_output"')
+        marks.append(_FOUND_TOOLS)
     found = []
     for mark in marks:
         left = body.count(mark)

@@ -1,0 +1,84 @@
+import json
+import random
+
+import pytest
+from msgspec.structs import asdict
+
+from loop_guard.history import Recogniser
+from proxy import wire
+from proxy.wire.base import UnreadableError
+from proxy.wire.prefixes import Prefixes
+from tests.support.agent import PATHS, Agent
+from tests.support.replies import APIS, WORDINGS, Turn
+
+
+def facts(request, recogniser):
+    """All that the rest of the program gets from a request."""
+    fields = {name: bytes(v) if name in ("tools", "system") else v for name, v in asdict(request).items()}
+    return fields | {"items": list(map(bytes, request.items)), "keys": recogniser.read(request).keys}
+
+
+class Reading:
+    def __init__(self, api):
+        self.path, self.wire = PATHS[api], wire.endpoint("POST", PATHS[api], "").wire
+        self.prefixes, self.recogniser, self.history_marks = Prefixes(), Recogniser(), self.wire.history_marks
+        self.scanned = self.sent = 0
+
+    def read_request(self, body, path):
+        self.scanned += len(body)
+        return self.wire.read_request(body, path)
+
+    def agrees(self, body):
+        self.sent += len(body)
+        quick = facts(self.prefixes.read_request(self, body, self.path), self.recogniser)
+        return quick == facts(self.wire.read_request(body, self.path), Recogniser())
+
+
+def grow(agent, dice):
+    agent.take(WORDINGS[agent.api](Turn(calls=[("read", {})]), {})[0])
+    agent.answer(dice.randbytes(4000).hex() + dice.choice(["", "\ud83d", '"}],']))
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("api", APIS)
+def test_interleaved_runs_that_change_their_histories_read_as_they_would_afresh(api, indent):
+    dice, reading = random.Random(api), Reading(api)
+    agents = [Agent(None, api, "The same task. " * 2000) for _ in range(3)]
+    oddities = [
+        {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "late"}]},
+        {
+            "role": "user",
+            "content": [{"type": "text", "text": "x", "cache_control": {"type": "ephemeral", "ttl": "1h"}}],
+        },
+    ]
+    for _ in range(120):
+        agent, luck = dice.choice(agents), dice.random()
+        grow(agent, dice)
+        if luck < 0.05:
+            del agent.history[dice.randrange(len(agent.history))]
+        elif luck < 0.15:
+            agent.history.append(dice.choice(oddities))
+        agent.fields = {"stream": luck < 0.5, "service_tier": dice.choice(["flex", "priority"])}
+        assert reading.agrees(json.dumps(agent.body(), indent=indent).encode())
+    assert reading.scanned < reading.sent / 3
+
+
+def test_a_copy_of_the_history_in_another_field_is_not_taken_for_it():
+    reading, agent = Reading("chat"), Agent(None)
+    for _ in range(6):
+        grow(agent, random.Random(0))
+    for messages in (agent.history, agent.history[:1], agent.history[::-1]):
+        assert reading.agrees(json.dumps({"metadata": agent.history, "messages": messages}).encode())
+    first = json.dumps({"messages": agent.history}).encode()
+    assert reading.agrees(first)
+    assert reading.agrees(first[:-1] + b',"messages":[{"role":"user","content":"The last key counts."}]}')
+
+
+def test_a_known_start_does_not_make_a_broken_body_readable():
+    reading, agent = Reading("chat"), Agent(None)
+    for _ in range(6):
+        grow(agent, random.Random(0))
+    body = json.dumps(agent.body()).encode()
+    assert reading.agrees(body)
+    with pytest.raises(UnreadableError, match=str(len(body) - 1)):
+        reading.agrees(body[:-1])
