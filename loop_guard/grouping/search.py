@@ -248,4 +248,6 @@ class Search:
         tips = self._tips(links.task_link(self._caller.project, task))
         waiting = {tip for tip in tips if tip.open and not tip.continued and self._same_key(tip)}
         parent = waiting.pop() if len(waiting) == 1 else None
+        if parent and parent.resume.setting == self._setting and history.keys[end - 1] in parent.agent.keys:
+            return None  # the parent was asked this very thing, so it may be another user's question
         return Place(run=parent.agent.run, parent=parent) if parent else None

@@ -64,9 +64,12 @@ def test_the_same_last_exchange_in_another_conversation_does_not_join(s):
     ) != trace(first)
 
 
-def test_counted_call_ids_prove_nothing(s):
+@pytest.mark.parametrize(
+    "call_id", ["functions.look:0", "functions.look_up_order:0", "call_look_up_the_order_1"]
+)
+def test_counted_call_ids_prove_nothing(s, call_id):
     def numbered(task):
-        call = {"id": "functions.look:0", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        call = {"id": call_id, "type": "function", "function": {"name": "look", "arguments": "{}"}}
         reply = {"role": "assistant", "tool_calls": [call]}
         return [user(task), reply, result(reply)]
 
@@ -74,6 +77,13 @@ def test_counted_call_ids_prove_nothing(s):
     first, _ = s.step(ann[:1], {"choices": [{"message": ann[1], "finish_reason": "tool_calls"}]})
     assert trace(s.place(numbered("Bo's task"))) != trace(first)
     assert trace(s.place(ann)) == trace(first)
+
+
+def test_another_user_with_the_same_question_is_no_sub_agent(s):
+    desk, searcher = ([{"role": "system", "content": text}, user(LONG)] for text in ("Help.", "Search."))
+    first, _ = s.step(desk, Turn(calls=[("search", {"query": LONG})]))
+    assert trace(s.place(desk)) != trace(first)
+    assert trace(s.place(searcher)) == trace(first)
 
 
 def test_projects_never_mix(s):
