@@ -58,8 +58,8 @@ def decide_cuts(arrival: Arrival) -> list[Edit]:
         counted = counted or _occurrences(arrival)
         edit = edit_of(arrival, result, splice, counted)
         slot = edit.result_id, edit.occurrence
-        if slot in arrival.run.edits:
-            edit = arrival.run.edits[slot][0]
+        if cuts := [known for known in arrival.run.edits.get(slot, ()) if known.family is None]:
+            edit = cuts[0]
         else:
             decided.setdefault(slot, edit)
         if result.span and result.span.result_chars:
@@ -95,7 +95,7 @@ def repeat_edits(arrival: Arrival) -> None:
         for index, result_id in _result_ids(arrival, entry):
             occurrence = seen[result_id] = seen.get(result_id, -1) + 1
             if edits := run.edits.get((result_id, occurrence)):
-                found += [(index, edit) for edit in edits]
+                found += [(index, edit) for edit in edits if edit.family in (None, arrival.agent.family)]
         if found:
             arrival.saved_tokens += sum(edit.removed_tokens for _, edit in found)
             arrival.edited[entry] = _edited(arrival, entry, found)
@@ -106,7 +106,7 @@ def _edited(arrival: Arrival, entry: int, found: list[tuple[int, Edit]]) -> byte
     cache = arrival.run.edited
     if slot not in cache:
         splices = defaultdict(list)
-        for index, edit in found:
+        for index, edit in sorted(found, key=lambda pair: pair[1].start):
             splices[index].append(Splice(edit.start, edit.end, edit.note))
         if len(cache) > 2 * len(arrival.run.edits) + 16:  # earlier spellings of the same entries
             cache.clear()

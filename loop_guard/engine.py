@@ -240,6 +240,7 @@ class Engine:
         # Only a result that the model has not seen may be edited.
         if newest := next((result for result in reversed(arrival.results) if result.span), None):
             edit = edits.edit_of(arrival, newest, Splice(len(newest.text), len(newest.text), NUDGE))
+            edit.family = arrival.agent.family
             arrival.run.apply(edit, arrival.policy)
             arrival.facts.append(edit)
             self.tell(arrival, "nudge", verdict, arrival.at_us)

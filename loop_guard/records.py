@@ -210,6 +210,8 @@ class Edit(Fact):
     end: int = 0
     note: str = ""
     removed_tokens: int = 0
+    family: int | None = None
+    """A nudge is for one conversation: that of this agent, its handoffs and its sub-agents."""
 
 
 class Event(Fact):

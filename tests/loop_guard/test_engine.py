@@ -50,6 +50,23 @@ def test_thinking_that_we_did_not_see_is_charged_after_a_hang_up():
     assert s.of(ModelSpan)[0].output_tokens > 4000
 
 
+def test_a_nudge_stays_out_of_the_runs_other_conversations():
+    s = Scripted('[defaults]\nno_progress = "nudge"')
+
+    def play(task, tools):
+        history = [user(task)]
+        for tool in tools:
+            call = {"id": "call_0", "type": "function", "function": {"name": tool, "arguments": "{}"}}
+            reply = {"role": "assistant", "tool_calls": [call]}
+            s.step(history, {"choices": [{"message": reply, "finish_reason": "tool_calls"}]}, run_id="r")
+            history += [reply, result(reply)]
+        return history
+
+    healthy, stuck = play("Ann's task", "abcdefg"), play("Bo's task", "aaaaaa")
+    s.restart()
+    assert s.place(stuck, run_id="r").edited and not s.place(healthy, run_id="r").edited
+
+
 def test_cutting_a_long_history_reads_each_entry_a_few_times(monkeypatch):
     reads, read = [], edits._result_ids
     monkeypatch.setattr(edits, "_result_ids", lambda *where: reads.append(1) or read(*where))
