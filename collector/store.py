@@ -189,7 +189,8 @@ class Store:
 
     @contextmanager
     def _current(self) -> Iterator[DuckDBPyConnection]:
-        self.flush(LOOKUP_WAIT_SECONDS)
+        # Look-ups share a few threads, so in a long stall their waits would add up.
+        self.flush(0 if self._writer.stalled_seconds() else LOOKUP_WAIT_SECONDS)
         with self._as_store_error(), self._database.cursor() as db:
             yield db
 

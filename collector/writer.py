@@ -46,10 +46,14 @@ class Writer:
         self._thread = Thread(target=self._run, name="store-writer", daemon=True)
         self._thread.start()
 
-    def problem(self) -> str:
+    def stalled_seconds(self) -> float:
+        """Zero, unless one batch has taken far too long."""
         busy_s = time.monotonic() - since_s if (since_s := self._busy_since_s) else 0
-        if busy_s > STALL_SECONDS:
-            return f"The store has taken no records for {busy_s:.0f} s. They wait in the journal."
+        return busy_s if busy_s > STALL_SECONDS else 0
+
+    def problem(self) -> str:
+        if stalled_s := self.stalled_seconds():
+            return f"The store has taken no records for {stalled_s:.0f} s. They wait in the journal."
         return self.error
 
     def wake(self) -> None:
