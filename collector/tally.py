@@ -182,6 +182,8 @@ class Tally:
             case "stop" if event.rule in ("human", "tools") or event.agent not in self.pending.side_agents:
                 self.row.stop_reason = event.rule
                 self.pending.stopped_us = event.at_us
+            case "note" if event.rule == "capture":  # until now its title was not kept
+                self.row.title = self.row.title or event.excerpt
             case "resume":
                 self.row.stop_reason = None
             case "wait":

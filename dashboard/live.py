@@ -59,6 +59,7 @@ class Status:
     policy_error: str | None
     recording_error: str | None
     records_lost: int
+    warnings: list[str]
     store_bytes: int
     halts: list[WideStop]
     base_urls: dict[str, str]
@@ -109,6 +110,7 @@ async def status(using: Services) -> Status:
         policy_error=using.policy_file.error,
         recording_error=health.last_error if health.failing else None,
         records_lost=health.records_lost,
+        warnings=using.warnings(),
         store_bytes=health.size_bytes,
         halts=[WideStop(project=halt.project, since=moment(halt.since_us), via=halt.via) for halt in halts],
         base_urls=await using.control.base_urls(),

@@ -42,6 +42,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "Other": {
         "mode": ("Mode", ""),
         "capture": ("Content to keep", ""),
+        "sample_rate": ("Share of runs in the sample", ""),
         "timezone": ("Time zone of budgets", ""),
         "approval_timeout_seconds": ("Wait for approval", "seconds"),
         "allowed_models": ("Allowed models", ""),

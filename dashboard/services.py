@@ -1,5 +1,6 @@
 """What routes work with, as FastAPI dependencies."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -15,6 +16,8 @@ class Services:
     store: Store
     policy_file: PolicyFile
     control: Control
+    warnings: Callable[[], list[str]] = list
+    """Faults of the server's other parts, as sentences."""
 
 
 async def _services(request: Request) -> Services:

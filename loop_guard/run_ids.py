@@ -11,6 +11,7 @@ from loop_guard.config.schema import Policy
 
 _NAMED = "1d5a7e"
 """Marks ids made from a name, so that no `traceparent` can take one before its run begins."""
+_PRIVACY_KEYS = ("capture", "sample_rate", "mask_secrets", "mask_patterns")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-")
 _LIMIT = re.compile(r"~(?:usd(\d{1,9}(?:\.\d{1,9})?)|steps(\d{1,9}))(?=~|$)")
 
@@ -62,7 +63,8 @@ def _tightened(policy: Policy, run_id: str) -> Policy:
     if not limits:
         return policy
     if policy.mode == "observe":  # the project's limits stay unenforced; the run's own must hold
-        policy = Policy(no_progress="warn", max_turn_steps=None, capture=policy.capture)
+        privacy = {key: getattr(policy, key) for key in _PRIVACY_KEYS}
+        policy = Policy(no_progress="warn", max_turn_steps=None, **privacy)
     budgets = [float(usd) for usd, _ in limits if usd] + [policy.run_budget_usd]
     steps = [int(count) for _, count in limits if count] + [policy.max_steps]
     return replace(

@@ -13,6 +13,7 @@ from fastapi import APIRouter
 from collector.otlp.destination import destination, is_own, open_exporter
 from collector.otlp.receiver import Receiver
 from collector.store import Store, StoreError
+from collector.transcripts import Copier
 from dashboard.api.metrics import metrics_router
 from dashboard.api.traces import traces_router
 from proxy.clock import now_us
@@ -32,6 +33,8 @@ class Telemetry:
         engine = pipeline.engine
         self._counts = Counts(engine.config.projects)
         self._receiver = Receiver(store, lambda: engine.config, engine.prices, (token,))
+        self.copier = Copier(store, lambda: engine.config)
+        store.subscribe(self.copier.take)
         self.exporter = self._start_export(dashboard_url)
         store.subscribe(self._counts.add)
 
@@ -39,6 +42,7 @@ class Telemetry:
         return [traces_router(self._receiver), metrics_router(self._scrape)]
 
     async def close(self) -> None:
+        await asyncio.to_thread(self.copier.close)
         if self.exporter:
             await asyncio.to_thread(self.exporter.close)
 
@@ -97,6 +101,9 @@ class Telemetry:
         yield single("gauge", "store_size_bytes", "The store on disk.", health.size_bytes)
         taken = [((result,), getattr(receiver, result)) for result in ("stored", "repeated", "rejected")]
         yield Family("counter", "otlp_received_spans", "Spans taken in.", ("result",), taken)
+        copies = [((result,), getattr(self.copier, result)) for result in ("written", "failed", "dropped")]
+        yield Family("counter", "transcripts", "Copies of kept runs.", ("result",), copies)
+        yield single("gauge", "transcripts_queued", "Runs that wait to be copied.", self.copier.queued)
         if exporter:
             sent = [((result,), getattr(exporter, result)) for result in ("sent", "failed", "dropped")]
             yield Family("counter", "otlp_exported_spans", "Spans given to export.", ("result",), sent)

@@ -98,12 +98,14 @@ def read_steps(db: Reading, offset: int, limit: int) -> list[Step]:
     turns = [split_keys(call.pop("prompt_added"))[-3:] for call in calls]
     replies = [call.pop("reply_key") for call in calls]
     needed = [key for key, call in zip(replies, calls, strict=True) if call["step"] not in answered]
+    # A run that sampling kept only once it went wrong has its earlier calls, but not their excerpts.
+    needed += [use["call_key"] for use in uses if not use["arguments_excerpt"]]
     messages = db.messages([*needed, *(key for keys in turns for key in keys)])
 
     tools: dict[int, list[ToolUse]] = defaultdict(list)
     for use in uses:
         message, index = messages.get(use.pop("call_key")), use.pop("call_index")
-        if use["pending"] and (asked := call_in(message, index)):
+        if (use["pending"] or not use["arguments_excerpt"]) and (asked := call_in(message, index)):
             use["arguments_excerpt"] = brief(asked.arguments)
         tools[use["step"]].append(ToolUse(**use))
     return [

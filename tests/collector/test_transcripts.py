@@ -1,0 +1,111 @@
+import asyncio
+import io
+import json
+import os
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from collector import portable, transcripts
+from loop_guard.config.errors import ConfigError
+from loop_guard.config.parse import parse
+from loop_guard.records import Content
+from proxy.importing.rows import read_rows
+from proxy.server import StartError
+from tests.support.agent import Agent
+from tests.support.server import until
+
+TOKEN = "ghp_" + "Zq7" * 12
+
+
+@pytest.fixture(autouse=True)
+def no_credentials(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test-id")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test-secret")
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield boto3.client("s3", "us-east-1", endpoint_url=f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    server.stop()
+
+
+def texts_in(file):
+    (row,) = read_rows(io.BytesIO(file), "run.jsonl")
+    records = portable.from_json(row.value["records"])
+    return [json.loads(record.body)["text"] for record in records if isinstance(record, Content)]
+
+
+async def warnings(proxy):
+    return (await proxy.api("/api/status")).json["warnings"]
+
+
+async def test_a_bucket_that_fails_is_shown_and_tried_again(proxy, s3, monkeypatch):
+    monkeypatch.setattr(transcripts, "QUIET_S", 0)
+    monkeypatch.setattr(transcripts, "RETRY_AFTER_S", [0] * 1000)
+    proxy.set_policy(f'[transcripts]\nto = "s3://runs/a/b"\nendpoint = "{s3.meta.endpoint_url}"')
+    got = await Agent(proxy, task=f"Use {TOKEN}").step()
+    async with asyncio.timeout(60):
+        while not (shown := await warnings(proxy)):
+            await asyncio.sleep(0.05)
+        assert "cannot be copied (1 waiting)" in shown[0] and "test-secret" not in shown[0]
+        assert b"cannot be copied" in (await proxy.api("/runs")).body
+        await asyncio.to_thread(s3.create_bucket, Bucket="runs")
+        while await warnings(proxy):
+            await asyncio.sleep(0.05)
+    (key,) = [entry["Key"] for entry in s3.list_objects_v2(Bucket="runs")["Contents"]]
+    assert key.startswith("a/b/20") and key.endswith(f"/{got.trace_id}.jsonl")
+    assert texts_in(s3.get_object(Bucket="runs", Key=key)["Body"].read()) == ["Use ghp_[masked]", "Hello."]
+    assert b'transcripts_total{result="written"} 1' in (await proxy.api("/metrics")).body
+
+
+async def test_only_kept_runs_reach_the_folder_and_a_shutdown_writes_what_waits(proxy, tmp_path):
+    proxy.set_policy(
+        f"[transcripts]\nto = '{tmp_path / 'copies'}'\n[defaults]\nsample_rate = 0\nmax_steps = 1\n"
+        '[projects.private]\ncapture = "metadata"\n[projects.some]\ncapture = "sampled"'
+    )
+    agents = {
+        name: Agent(proxy, task=name, project=name.split()[0])
+        for name in ("all", "private", "some", "some more")
+    }
+    for agent in agents.values():
+        await agent.step()
+    for name in ("private", "some more"):
+        agents[name].say("Go on.")
+        assert (await agents[name].step()).status == 403
+    await proxy.stop()
+    copies = {path.stem: texts_in(path.read_bytes()) for path in (tmp_path / "copies").glob("*/*.jsonl")}
+    assert {trace_id: texts[:2] for trace_id, texts in copies.items()} == {
+        agents[name].trace_id: [name, "Hello."] for name in ("all", "some more")
+    }
+
+
+async def test_a_full_queue_and_a_last_failure_are_counted(proxy, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(transcripts, "MAX_QUEUED_RUNS", 1)
+    monkeypatch.setattr(transcripts, "RETRY_AFTER_S", [0])
+    monkeypatch.setattr(transcripts, "QUIET_S", 600)
+    (tmp_path / "a-file").touch()
+    proxy.set_policy(f"[transcripts]\nto = '{tmp_path / 'a-file'}'")
+    queued, _ = [await Agent(proxy, task=task).step() for task in "ab"]
+    await proxy.api(f"/api/runs/{queued.trace_id}/stop", "POST")
+    await until(lambda: "was given up" in caplog.text)
+    assert b'transcripts_total{result="failed"} 2' in (await proxy.api("/metrics")).body
+    assert "given up since the server started" in (await warnings(proxy))[1]
+    assert caplog.text.count("was given up") == 1
+
+
+async def test_a_bucket_with_no_credentials_stops_the_start(unstarted):
+    unstarted.write_policy('[transcripts]\nto = "s3://runs"\nendpoint = "http://127.0.0.1:9"')
+    with pytest.raises(StartError, match="Set AWS_ACCESS_KEY_ID"):
+        await unstarted.start()
+
+
+@pytest.mark.parametrize("to", ["copies", "gs://runs", "s3://"])
+def test_a_target_that_is_neither_a_full_path_nor_a_bucket_is_refused(to):
+    with pytest.raises(ConfigError, match="full path"):
+        parse(f'[transcripts]\nto = "{to}"', "policy")
