@@ -27,7 +27,7 @@ loop-guard: no model call came through, so nothing was recorded or limited. If t
   - its code or its own settings may name a base URL, which wins over {variables};
   - it may use a provider or a sign-in that reads none of those (Bedrock, a subscription);
   - it may run in a container or on another machine, which cannot reach {proxy_url}.
-docs/clients.md has the setting for each client."""
+docs/clients.md has the setting for each client, and docs/forward-proxy.md covers those that have none."""
 
 
 def _amount(usd: float | None) -> float | None:
@@ -45,6 +45,9 @@ def run(
     max_steps: Annotated[
         int | None, typer.Option(metavar="N", min=0, max=10**8, help="The most model calls that it may make.")
     ] = None,
+    forward: Annotated[
+        bool, typer.Option("--forward", help="Also catch calls whose base URL cannot be changed.")
+    ] = False,
     linger: Annotated[
         int,
         typer.Option(
@@ -63,7 +66,7 @@ def run(
     Exits with the command's code, or with 122 when a guard stopped the run.
     """
     from proxy.cli.remote import need_server
-    from proxy.launch import LaunchError, pointing, routing, standby
+    from proxy.launch import LaunchError, forwarding, pointing, routing, standby
 
     folder = data_path(data_dir)
     with ExitStack() as stack:
@@ -74,6 +77,7 @@ def run(
             had = pointing.base_urls_in(os.environ).items()
             chosen = routing.choose_run(need_server(folder), had, project, budget, max_steps)
             launch = pointing.point(command, os.environ, chosen.route)
+            launch = forwarding.through_forward_proxy(launch, chosen) if forward else launch
         except LaunchError as error:
             fail(error, NOT_SET_UP)
         except typer.Exit:

@@ -125,9 +125,12 @@ async def test_after_mixed_failures_nothing_is_held_and_spend_is_the_sum_of_the_
 
     async def call(n):
         fate = random.Random(n).choice(["ok", "error", "reset", "timeout"])
-        with suppress(aiohttp.ClientError, TimeoutError):
-            async with asyncio.timeout(0.3 if fate == "timeout" else None):
-                await proxy.post(ask(f"{fate} {n}", stream=True, max_tokens=8000), run="r")
+        sent = asyncio.create_task(proxy.post(ask(f"{fate} {n}", stream=True, max_tokens=8000), run="r"))
+        if fate == "timeout":
+            await until(lambda: sent.done() or any(b'"timeout %d"' % n in s.body for s in provider.seen))
+            sent.cancel()
+        with suppress(aiohttp.ClientError, asyncio.CancelledError):
+            await sent
 
     provider.script = script
     await asyncio.gather(*map(call, range(100)))
