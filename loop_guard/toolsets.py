@@ -9,8 +9,11 @@ from xxhash import xxh3_128_digest
 from loop_guard.calls import Message, Request, ToolCall, ToolSpec
 from loop_guard.history import stored_form
 from loop_guard.records import Validation
+from loop_guard.schema_cost import is_cheap
 
 NOT_JSON: Any = object()
+MAX_PATTERN_BYTES = 1 << 20
+"""Once compiled."""
 
 
 def parse_arguments(call: ToolCall) -> Any:
@@ -59,7 +62,7 @@ class Toolset:
 
     @staticmethod
     def _compile(schema: dict[str, Any] | None) -> jsonschema_rs.Validator | None:
-        if schema is None:
+        if schema is None or not is_cheap(schema):
             return None
         try:
             # The schema comes from the client: it may not make us fetch, or backtrack without end.
@@ -67,7 +70,7 @@ class Toolset:
                 schema,
                 retriever=_no_fetching,
                 validate_formats=False,
-                pattern_options=jsonschema_rs.RegexOptions(),
+                pattern_options=jsonschema_rs.RegexOptions(size_limit=MAX_PATTERN_BYTES),
             )
         except (ValueError, jsonschema_rs.ReferencingError):
             return None

@@ -8,13 +8,13 @@ from yarl import URL
 
 from loop_guard.config.schema import Upstream
 from proxy import upstreams
+from proxy.bodies import Bodies
 from proxy.call import Call
-from proxy.pipeline import MAX_REQUEST_BYTES
+from proxy.gate import open_to_page
 from proxy.refusals import Answer, refusal
 from proxy.target import Target
-from proxy.upstreams import Source, Upstreams
+from proxy.upstreams import Sender, Source
 from proxy.wire.base import Wire
-from proxy.wire.encoding import TooLargeError
 
 _ONE_HOP = ("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection")
 _FRAMING = ("te", "trailer", "transfer-encoding", "upgrade", "http2-settings", "host", "expect")
@@ -51,7 +51,7 @@ def stream_headers(source: Source, call: Call) -> CIMultiDict[str]:
 class Exchange:
     def __init__(
         self,
-        pool: Upstreams,
+        pool: Sender,
         request: web.BaseRequest,
         target: Target,
         upstream: Upstream,
@@ -69,16 +69,8 @@ class Exchange:
         transport = self._request.transport
         return transport is None or transport.is_closing()
 
-    async def read_body(self) -> bytes:
-        chunks, room, content = [], MAX_REQUEST_BYTES, self._request.content
-        if int(self._request.headers.get("content-length", 0)) > room:
-            raise TooLargeError
-        while not content.at_eof():
-            chunks.append(chunk := await content.readany())
-            room -= len(chunk)
-            if room < 0:
-                raise TooLargeError
-        self._body = b"".join(chunks)
+    async def read_body(self, bodies: Bodies) -> bytes:
+        self._body = await bodies.read(self._request)
         return self._body
 
     def send(self, changed: bytes | None = None) -> Awaitable[Source]:
@@ -94,6 +86,7 @@ class Exchange:
 
     async def begin(self, status: int, headers: Mapping[str, str]) -> web.StreamResponse:
         reply = self.reply = web.StreamResponse(status=status, headers=headers)
+        open_to_page(self._request, reply)
         await reply.prepare(self._request)
         return reply
 
@@ -107,9 +100,14 @@ class Exchange:
         read, write = source.content.readany, self._request.writer.write
         while chunk := await read():
             if passed := (call.feed(chunk) if call else chunk):
+                if call and call.saving:
+                    await call.saved()
                 self._last_sent = passed
                 await write(passed)
-        await reply.write_eof(call.close_stream() if call else b"")
+        rest = call.close_stream() if call else b""
+        if call and call.saving:
+            await call.saved()
+        await reply.write_eof(rest)
         return reply
 
     def refuse(

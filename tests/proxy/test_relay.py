@@ -12,7 +12,7 @@ import pytest
 import trustme
 from aiohttp import web
 
-from proxy import exchange, pipeline
+from proxy import bodies, pipeline
 from tests.support.agent import PATHS, Agent
 from tests.support.provider import scripted_provider
 from tests.support.replies import APIS, Turn, chat
@@ -97,7 +97,7 @@ async def test_a_compressed_request_is_read(proxy, provider, coding, policy):
 
 async def test_decoding_stops_at_the_cap_both_ways(proxy, provider, monkeypatch):
     bomb = gzip.compress(b" " * 3_000_000)
-    for module in (pipeline, exchange):
+    for module in (pipeline, bodies):
         monkeypatch.setattr(module, "MAX_REQUEST_BYTES", 1 << 20)
     assert (await proxy.post(bomb, headers={"content-encoding": "gzip"})).status == 413
     assert (await proxy.post(ask("x" * (1 << 20)))).status == 413
@@ -273,6 +273,7 @@ async def test_an_unreachable_upstream_is_a_502_that_names_the_cause(proxy, unus
     assert (await proxy.run(got.trace_id))["cost_usd"] == 0
 
 
+@pytest.mark.reverse_only
 async def test_an_unknown_upstream_lists_the_known_ones(proxy):
     got = await proxy.post(ask(), upstream="v1")
     assert got.status == 404 and "anthropic" in got.error and "mock" in got.error
