@@ -12,7 +12,7 @@ import duckdb
 from duckdb import DuckDBPyConnection
 from msgspec import Struct
 
-from collector import contents, copies, reading, removal, retention
+from collector import contents, copies, deliveries, keys, reading, removal, retention
 from collector.database import FILE_NAME, Database, lock_folder, size_on_disk
 from collector.errors import StoreError, StoreLockedError, first_line
 from collector.intake import Intake
@@ -22,12 +22,13 @@ from collector.summary import RunRow
 from collector.writer import Subscriber, Writer
 from loop_guard.calls import Message
 from loop_guard.config.schema import Retention
-from loop_guard.records import Event, ModelSpan, Record
+from loop_guard.records import Audit, Delivered, Event, ModelSpan, Record
 
 __all__ = ["Health", "Store", "StoreError", "StoreLockedError"]
 
 log = logging.getLogger(__name__)
 
+_AWAITED = frozenset((Event, Audit))
 LOOKUP_WAIT_SECONDS = 10.0
 CURSOR_WAIT_SECONDS = 0.4
 
@@ -77,17 +78,19 @@ class Store:
         """Once this returns, the whole group survives `kill -9`. On `OSError`, see `Intake`."""
         if self._closed.is_set():
             raise OSError("The store is closed")
-        trace_id = ""
+        trace_id, awaited = "", False
         for record in records:
             if type(record) is ModelSpan:
                 self._links.add(record.links)
+            elif type(record) in _AWAITED:
+                awaited = True
             if record.trace_id != trace_id:
                 trace_id = record.trace_id
                 self._runs.add_new(trace_id)
         try:
             self._intake.write(records)
         finally:
-            self._writer.wake()
+            self._writer.wake(awaited)
 
     def flush(self, timeout_seconds: float | None = None) -> None:
         """Returns when all that was written is in DuckDB, or raises `StoreError`."""
@@ -150,6 +153,33 @@ class Store:
         with self._current() as db:
             return db.execute(query, [at_us - SPEND_BUCKET_US]).fetchall()
 
+    def load_named_runs(self) -> list[str]:
+        """The ids of those that a client named."""
+        with self._current() as db:
+            return deliveries.named_runs(db)
+
+    def load_mark(self) -> str:
+        """That of the latest `Delivered`."""
+        with self._current() as db:
+            return deliveries.load_mark(db)
+
+    def leave_cluster(self) -> None:
+        """For a hub's store that is now served alone: no proxy will report what it had in flight."""
+        if self.load_mark():
+            with self._as_store_error():
+                self.write([Delivered("", "", 0)])
+                self._close_loose_ends()
+
+    def load_keys(self) -> list[keys.ProjectKey]:
+        with self._as_store_error(), self._database.cursor() as db:
+            return keys.load(db)
+
+    def save_key(self, key: keys.ProjectKey, audit: Audit) -> None:
+        with self._as_store_error():
+            with self._writer.paused() as db:
+                keys.save(db, key)
+            self.write([audit])
+
     def delete_run(self, trace_id: str) -> bool:
         """Removes a run and the content that only it used, and says whether there was one. Spend stays."""
         self.flush(LOOKUP_WAIT_SECONDS)
@@ -204,7 +234,8 @@ class Store:
     def _close_loose_ends(self) -> None:
         self.flush()
         with self._database.cursor() as db:
-            records = reading.loose_ends(db)
+            # In a cluster they belong to proxies that may well be alive.
+            records = [] if deliveries.load_mark(db) else reading.loose_ends(db)
         if records:
             self.write(records)
             self.flush()

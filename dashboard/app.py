@@ -1,6 +1,6 @@
 """The dashboard as an ASGI application."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -43,9 +43,11 @@ def create_app(
     token: str,
     *,
     read_token: str = "",
+    traces_token: str = "",
     extra_routers: Iterable[APIRouter] = (),
+    warnings: Callable[[], list[str]] = list,
 ) -> FastAPI:
-    """`read_token` can only GET."""
+    """`read_token` can only GET, and `traces_token` can only send spans."""
     app = FastAPI(
         title="loop-guard",
         version=version("loop-guard"),
@@ -54,8 +56,8 @@ def create_app(
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.services = Services(store, policy_file, control)
-    app.add_middleware(Access, token=token, read_token=read_token, policy_file=policy_file)
+    app.state.services = Services(store, policy_file, control, warnings)
+    app.add_middleware(Access, token, read_token, traces_token, policy_file)
     for kind in problems.STATUSES:
         app.add_exception_handler(kind, problems.explain)
     app.add_exception_handler(frame.Unchanged, frame.no_content)

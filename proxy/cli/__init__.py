@@ -10,6 +10,7 @@ from proxy.cli import (
     demo,
     export,
     imports,
+    keys,
     policy,
     prices,
     run,
@@ -42,6 +43,7 @@ app.command()(steer.handoff)
 app.command()(steer.audit)
 app.command()(budgets.budgets)
 app.add_typer(alerts.app, name="alerts")
+app.add_typer(keys.app, name="keys")
 app.command()(policy.init)
 app.add_typer(policy.app, name="policy")
 app.command()(prices.prices)

@@ -26,7 +26,8 @@ _NO_CALL = """\
 loop-guard: no model call came through, so nothing was recorded or limited. If the command did call a model:
   - its code or its own settings may name a base URL, which wins over {variables};
   - it may use a provider or a sign-in that reads none of those (Bedrock, a subscription);
-  - it may run in a container or on another machine, which cannot reach {proxy_url}.
+  - it may run in a container or on another machine, which cannot reach {proxy_url};
+  - it may lack a project key that the server needs, or have one of another project than --project.
 docs/clients.md has the setting for each client, and docs/forward-proxy.md covers those that have none."""
 
 

@@ -25,7 +25,10 @@ another spelling of."""
 
 VARIABLES = BASE_URL_VARIABLES | OTHER_VARIABLES
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
-_OUR_SECRETS = ("LOOP_GUARD_TOKEN",)
+_OUR_SECRETS = (
+    "LOOP_GUARD_TOKEN",
+    "LOOP_GUARD_READ_TOKEN",
+)
 """With these an agent could lift its own stop."""
 
 
