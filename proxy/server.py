@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -20,13 +21,19 @@ from loop_guard.budgets.ledger import LONGEST_US, Ledger
 from loop_guard.config.file import PolicyFile
 from loop_guard.engine import Engine
 from loop_guard.prices import PRICE_FILE, PriceBook
-from proxy import logs, upstreams
+from proxy import logs, tls, upstreams
 from proxy.addresses import Addresses, make_token, read_token
 from proxy.alerts.watch import alerting
 from proxy.clock import now_us
 from proxy.control import LiveControl
+from proxy.forward import ForwardError
+from proxy.forward.front import Forward, ForwardPort, ignore_proxy_variables_for
+from proxy.gate import Gate, is_exposed
+from proxy.keys import api as keys_api
+from proxy.keys.office import Office
+from proxy.keys.ring import Keyring
 from proxy.launch import lending
-from proxy.pipeline import BACKGROUND_US, Pipeline
+from proxy.pipeline import BACKGROUND_US, LocalPipeline, Pipeline
 from proxy.relay import Relay
 from proxy.telemetry import Telemetry
 
@@ -36,6 +43,8 @@ POLICY_CHECK_S = 0.5
 UPKEEP_S = 10.0
 PRUNE_S = 600.0
 BACKLOG = 2048
+SILENT_CONNECTION_S = 620.0
+"""For a request's headers to come. A load balancer must hang up first, and some wait for 600 s."""
 
 
 class StartError(Exception):
@@ -49,9 +58,12 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 4100
     dashboard_port: int = 4101
-    """Zero, for either port, takes any that is free."""
+    forward_port: int | None = None
+    """Zero, for any of these ports, takes one that is free."""
     drain_s: float = 20.0
     """How long calls in flight may take to finish at shutdown."""
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +74,9 @@ class Server:
     policy_file: PolicyFile
     pipeline: Pipeline
     control: LiveControl
+    keyring: Keyring
+    gate: Gate
+    forward: ForwardPort | None
 
 
 @asynccontextmanager
@@ -75,19 +90,42 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         dashboard_socket = stack.enter_context(
             _listening(settings.host, settings.dashboard_port, "--dashboard-port")
         )
-        addresses = Addresses(_url(proxy_socket), _url(dashboard_socket), os.getpid(), str(settings.config))
+        forward_socket = None
+        if settings.forward_port is not None:
+            forward_socket = stack.enter_context(
+                _listening(settings.host, settings.forward_port, "--forward-port")
+            )
+            ignore_proxy_variables_for(forward_socket)
+        context, certificate = _tls(settings)
+        urls = _url(proxy_socket, context), _url(dashboard_socket, context)
+        addresses = Addresses(*urls, os.getpid(), str(settings.config), certificate)
         store.subscribe(logs.log_events)
 
-        pipeline = Pipeline(_engine(policy_file, store), store)
+        pipeline = LocalPipeline(_engine(policy_file, store), store)
         control = LiveControl(pipeline, store, policy_file, addresses.proxy_url)
         token = _token(settings.data_dir)
         telemetry = _telemetry(pipeline, store, addresses.dashboard_url, token)
         stack.push_async_callback(telemetry.close)
         routers = [*telemetry.routers(), lending.router(pipeline.lent_upstreams)]
-        app = create_app(store, policy_file, control, token, extra_routers=routers)
-        await stack.enter_async_context(_dashboard(app, dashboard_socket))
+        keyring = Keyring(store.load_keys())
+        gate = Gate(keyring, lambda: pipeline.engine.config, is_exposed(proxy_socket))
+        routers.append(keys_api.router(Office(store, keyring)))
+        forward = Forward(pipeline, keyring, addresses.proxy_url, settings.data_dir)
+        stack.push_async_callback(forward.close)
+        routers.append(forward.router())
+        forward_port = await _forward(forward, forward_socket) if forward_socket else None
+        app = create_app(
+            store,
+            policy_file,
+            control,
+            token,
+            extra_routers=routers,
+            warnings=telemetry.copier.warnings,
+            **_lesser_tokens(token),
+        )
+        await stack.enter_async_context(_dashboard(app, dashboard_socket, context))
         await stack.enter_async_context(alerting(pipeline.engine, store, addresses.dashboard_url))
-        await stack.enter_async_context(_relay(pipeline, proxy_socket, settings.drain_s))
+        await stack.enter_async_context(_relay(pipeline, gate, proxy_socket, context, settings.drain_s))
         for chore in (_watch_policy(policy_file, control), _keep_up(pipeline), _prune(control)):
             stack.callback(asyncio.create_task(chore).cancel)
         stack.enter_context(addresses.published(settings.data_dir))
@@ -98,6 +136,9 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
             policy_file=policy_file,
             pipeline=pipeline,
             control=control,
+            keyring=keyring,
+            gate=gate,
+            forward=forward_port,
         )
 
 
@@ -114,7 +155,14 @@ def _telemetry(pipeline: Pipeline, store: Store, dashboard_url: str, token: str)
     try:
         return Telemetry(pipeline, store, dashboard_url, token)
     except (ValueError, OSError) as error:
-        raise StartError(f"OTLP export cannot start: {error}") from None
+        raise StartError(f"Export cannot start: {error}") from None
+
+
+async def _forward(forward: Forward, listener: socket.socket) -> ForwardPort:
+    try:
+        return await forward.listen(listener)
+    except ForwardError as error:
+        raise StartError(str(error)) from None
 
 
 def _token(data_dir: Path) -> str:
@@ -122,6 +170,26 @@ def _token(data_dir: Path) -> str:
         return read_token(data_dir) or make_token(data_dir)
     except OSError as error:
         raise StartError(f"The dashboard's token cannot be kept in {data_dir}: {error.strerror}.") from None
+
+
+def _lesser_tokens(token: str) -> dict[str, str]:
+    given = {}
+    for name in ("read_token", "traces_token"):
+        given[name] = os.environ.get(variable := f"LOOP_GUARD_{name.upper()}", "").strip()
+        if given[name] == token:
+            raise StartError(f"{variable} is the same as the token that can do everything. Choose another.")
+    return given
+
+
+def _tls(settings: Settings) -> tuple[ssl.SSLContext | None, str]:
+    if settings.tls_key and not settings.tls_cert:
+        raise StartError("--tls-key needs --tls-cert beside it.")
+    try:
+        return tls.load(settings.tls_cert, settings.tls_key) if settings.tls_cert else (None, "")
+    except OSError as error:
+        files = " and ".join(str(path) for path in (settings.tls_cert, settings.tls_key) if path)
+        needed = "It needs a PEM certificate and its private key, with no password."
+        raise StartError(f"TLS cannot use {files}: {error.strerror}. {needed}") from None
 
 
 @contextmanager
@@ -138,17 +206,20 @@ def _listening(host: str, port: int, option: str) -> Iterator[socket.socket]:
         yield listener
 
 
-def _url(listener: socket.socket) -> str:
+def _url(listener: socket.socket, context: ssl.SSLContext | None) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if context else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 @asynccontextmanager
-async def _relay(pipeline: Pipeline, listener: socket.socket, drain_s: float) -> AsyncIterator[None]:
+async def _relay(
+    pipeline: Pipeline, gate: Gate, listener: socket.socket, context: ssl.SSLContext | None, drain_s: float
+) -> AsyncIterator[None]:
     async with upstreams.Upstreams() as pool:
         server = web.Server(
-            Relay(pipeline, pool).handle,
+            Relay(pipeline, pool, gate).handle,
             handler_cancellation=True,
             access_log=None,
             logger=logs.relay_logger(),
@@ -156,11 +227,12 @@ async def _relay(pipeline: Pipeline, listener: socket.socket, drain_s: float) ->
             max_line_size=1 << 16,
             max_field_size=1 << 16,
             read_bufsize=1 << 18,
+            keepalive_timeout=SILENT_CONNECTION_S,
         )
         # aiohttp waits this long twice: for handlers to end, then for them to notice that they should.
         runner = web.ServerRunner(server, shutdown_timeout=drain_s / 2)
         await runner.setup()
-        await web.SockSite(runner, listener, backlog=BACKLOG).start()
+        await web.SockSite(runner, listener, ssl_context=context, backlog=BACKLOG).start()
         try:
             yield
         finally:
@@ -172,11 +244,15 @@ async def _relay(pipeline: Pipeline, listener: socket.socket, drain_s: float) ->
 
 
 @asynccontextmanager
-async def _dashboard(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
+async def _dashboard(
+    app: FastAPI, listener: socket.socket, context: ssl.SSLContext | None
+) -> AsyncIterator[None]:
     """In a thread of its own, so that a page never holds up a stream."""
     config = uvicorn.Config(
         app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
     )
+    if context:
+        config.ssl_context_factory = lambda *_: context
     server = uvicorn.Server(config)
     thread = Thread(target=server.run, args=([listener.dup()],), name="dashboard", daemon=True)
     thread.start()

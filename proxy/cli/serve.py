@@ -1,6 +1,7 @@
 """`loop-guard serve`"""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from proxy.cli.options import ConfigOption, DataDirOption, config_path, data_path, fail
 
 if TYPE_CHECKING:
+    from proxy.forward.front import ForwardPort
     from proxy.server import Server, Settings
 
 
@@ -19,6 +21,13 @@ def serve(
     dashboard_port: Annotated[
         int, typer.Option(min=0, max=65535, help="The port for pages and the API.")
     ] = 4101,
+    forward_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="A port for agents that take only HTTPS_PROXY.")
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for HTTPS on both ports.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
     log_json: Annotated[
         bool, typer.Option("--log-json", help="Log one JSON object a line, as LOOP_GUARD_LOG_JSON=1 does.")
     ] = False,
@@ -40,6 +49,9 @@ def serve(
         host=host,
         port=port,
         dashboard_port=dashboard_port,
+        forward_port=forward_port,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
     )
     logs.set_up(log_json)
     try:
@@ -63,6 +75,10 @@ async def _serve(settings: "Settings") -> None:
             )
 
 
+def _forward_lines(port: "ForwardPort") -> list[str]:
+    return [f"or give it HTTPS_PROXY={port.url}, and have it trust {port.ca_file}"]
+
+
 def _welcome(server: "Server", settings: "Settings") -> str:
     from proxy.addresses import BASE_URL_VARIABLES, base_urls
 
@@ -78,6 +94,8 @@ def _welcome(server: "Server", settings: "Settings") -> str:
             "",
             "Point an agent here:",
             *(f"  export {variable}={urls[name]}" for variable, name in BASE_URL_VARIABLES.items()),
+            *(_forward_lines(server.forward) if server.forward else []),
+            *["Every call needs a key from `loop-guard keys create PROJECT`."] * server.gate.requires_key,
             "",
         ]
     )
