@@ -1,6 +1,6 @@
 """How fast the dashboard answers on a large store, and what browsing does to streams.
 
-Run as `python -m benchmarks.dashboard`; docs/dashboard.md has the results. All times are wall times.
+Run as `python -m benchmarks.dashboard`; docs/dashboard.md has the results.
 """
 
 import argparse
@@ -10,8 +10,11 @@ import shutil
 import signal
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from statistics import median, quantiles
+
+import psutil
 
 from benchmarks.sample_runs import Sampler, fill
 from collector.store import Store
@@ -44,13 +47,16 @@ async def timed_ms(proxy, path):
 
 
 async def time_routes(proxy, title, paths, rounds):
-    times = {path: [] for path in paths}
+    """The server's CPU time, over all of its threads, still means something on a busy machine."""
+    server, times, cpu_s = psutil.Process(proxy.process.pid), {path: [] for path in paths}, Counter()
     for _ in range(rounds):
         for path in paths:
+            cpu_s[path] -= sum(server.cpu_times()[:2])
             times[path].append(await timed_ms(proxy, path))
-    print(f"\n{title}: median of {rounds}")
+            cpu_s[path] += sum(server.cpu_times()[:2])
+    print(f"\n{title}: median time and mean CPU of {rounds}")
     for path in paths:
-        print(f"{median(times[path]):7.0f} ms  {path}")
+        print(f"{median(times[path]):7.0f} ms {cpu_s[path] / rounds * 1000:7.0f} ms  {path}")
 
 
 async def time_in_browser(proxy, path, rounds):
@@ -82,6 +88,7 @@ async def stream_delays_ms(proxy, events=1000):
     proxy.provider.script, delays = script, []
     body = {"model": MODEL, "stream": True, "messages": [{"role": "user", "content": "Go."}]}
     async with proxy.http.post(proxy.url("/v1/chat/completions"), json=body) as reply:
+        assert reply.status == 200, await reply.text()
         async for line in reply.content:
             if line.startswith(b"data: {"):
                 sent = float(json.loads(line[6:])["choices"][0]["delta"]["content"])
