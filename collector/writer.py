@@ -22,6 +22,8 @@ Subscriber = Callable[[Sequence[Record]], None]
 
 BATCH_SECONDS = 1.0
 """A batch has a fixed cost of several milliseconds. Readers do not wait this long: they call `catch_up`."""
+ROUTINE_BATCHES = 2
+"""A batch with nothing that a log or an alert waits for takes this many times as long to gather."""
 STALL_SECONDS = 15.0
 
 _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException, ValueError, OverflowError)
@@ -39,7 +41,7 @@ class Writer:
         """Why the latest attempt failed, if it did."""
         self._failures = 0
         self._busy_since_s = 0.0
-        self._closing = False
+        self._closing = self._awaited = False
         self._work, self._hurry = Event(), Event()
         self._attempted = Condition()
         self._writing = Lock()
@@ -56,7 +58,8 @@ class Writer:
             return f"The store has taken no records for {stalled_s:.0f} s. They wait in the journal."
         return self.error
 
-    def wake(self) -> None:
+    def wake(self, awaited: bool = False) -> None:
+        self._awaited |= awaited
         if not self._work.is_set():
             self._work.set()
 
@@ -97,7 +100,10 @@ class Writer:
         closing = False
         while not closing:
             self._work.wait()
-            self._hurry.wait(BATCH_SECONDS)
+            for _ in range(ROUTINE_BATCHES):
+                if self._hurry.wait(BATCH_SECONDS) or self._awaited or self.error:
+                    break
+            self._awaited = False
             with self._attempted:
                 self._work.clear()
                 self._hurry.clear()

@@ -33,7 +33,18 @@ class CancelledUnsent(asyncio.CancelledError):
 
 
 class _Handler(ResponseHandler):
-    def set_exception(self, *error: BaseException) -> None:  # type: ignore[override]
+    def expect_reply(self, has_body: bool) -> None:
+        """One parser serves a connection for as long as it can."""
+        if self._parser is None or self._skip_payload == has_body:
+            self.set_response_params(
+                skip_payload=not has_body,
+                read_until_eof=True,
+                auto_decompress=False,
+                max_line_size=_HEADER_BYTES,
+                max_field_size=_HEADER_BYTES,
+            )
+
+    def set_exception(self, *error: BaseException) -> None:
         """After a malformed chunk, aiohttp would leave the body's reader waiting for ever."""
         super().set_exception(*error)
         if self._payload and not self._payload.is_eof() and not self._payload.exception():
@@ -82,7 +93,7 @@ class Upstreams:
 
     def __init__(self) -> None:
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_S, ttl_dns_cache=60)
-        self._connector._factory = partial(_Handler, loop=asyncio.get_running_loop())
+        self._connector._factory = partial[ResponseHandler](_Handler, loop=asyncio.get_running_loop())
         self._route = lru_cache(maxsize=256)(_route)
 
     async def __aenter__(self) -> "Upstreams":
@@ -106,18 +117,12 @@ class Upstreams:
         except asyncio.CancelledError:
             raise CancelledUnsent from None
         protocol = connection.protocol
-        assert protocol is not None and protocol.transport is not None
+        assert isinstance(protocol, _Handler) and protocol.transport is not None
         if len(protocol):  # what it said while it lay in the pool, such as a 408, answers no request
             connection.close()
             return await self.send(base_url, method, rest, lines, body)
         try:
-            protocol.set_response_params(
-                skip_payload=method == "HEAD",
-                read_until_eof=True,
-                auto_decompress=False,
-                max_line_size=_HEADER_BYTES,
-                max_field_size=_HEADER_BYTES,
-            )
+            protocol.expect_reply(has_body=method != "HEAD")
             target = prefix + rest if prefix or rest[:1] == "/" else "/" + rest
             start = f"{method} {target} HTTP/1.1\r\nHost: {route.headers['Host']}\r\n"
             if credentials := route.proxy and route.headers.get("Proxy-Authorization"):

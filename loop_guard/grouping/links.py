@@ -10,6 +10,7 @@ from loop_guard.history import SYSTEM, History, spoken
 from loop_guard.runs import Resume, Tip
 
 _COUNTED_ID = re.compile(r"\D*\d{0,4}")
+_RANDOM_PART = re.compile(r"(?<![0-9A-Za-z])(?=[0-9A-Za-z]{10})[A-Za-z]*+\d++[A-Za-z]++\d")
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -21,7 +22,7 @@ def is_unique(call_id: str) -> bool:
     """Some servers number their calls (`call_0`, `functions.search:1`), and every run has the same ones."""
     name = call_id.rstrip("0123456789")
     if 0 < len(call_id) - len(name) <= 6 and not name[-1:].isalnum():
-        return False
+        return bool(_RANDOM_PART.search(name)) and not name.startswith("functions.")
     return len(call_id) >= 20 or (len(call_id) >= 9 and not _COUNTED_ID.fullmatch(call_id)) or _mixed(call_id)
 
 

@@ -79,6 +79,23 @@ def test_counted_call_ids_prove_nothing(s, call_id):
     assert trace(s.place(ann)) == trace(first)
 
 
+def test_a_random_id_with_a_count_after_it_is_proof(s):
+    call = {"id": "call_3fa9b2c1d0e4_0", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    reply = {"role": "assistant", "tool_calls": [call]}
+    first, _ = s.step([user("go")], {"choices": [{"message": reply, "finish_reason": "tool_calls"}]})
+    assert trace(s.place([user("Rewritten."), reply, result(reply)])) == trace(first)
+
+
+def test_twins_are_told_apart_by_call_ids_that_look_counted(s):
+    def reply(call_id):
+        call = {"id": call_id, "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        return {"role": "assistant", "tool_calls": [call]}
+
+    replies = [reply("ann_0"), reply("bo_0")]
+    firsts = [s.step([user("go")], {"choices": [{"message": message}]})[0] for message in replies]
+    assert [trace(s.place([user("go"), m, result(m)])) for m in replies] == list(map(trace, firsts))
+
+
 def test_another_user_with_the_same_question_is_no_sub_agent(s):
     desk, searcher = ([{"role": "system", "content": text}, user(LONG)] for text in ("Help.", "Search."))
     first, _ = s.step(desk, Turn(calls=[("search", {"query": LONG})]))
