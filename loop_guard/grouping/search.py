@@ -170,7 +170,11 @@ class Search:
         echo, asked = self._history.joined(entries), self._history.keys[: entries.start]
         reply = links.reply_hash(echo)
         prefix, exact, window = links.history_links(self._caller.project, asked, reply)
-        if tip := self._likeliest(self._tips(exact)):
+        twins = self._tips(exact)
+        if len(twins) > 1:  # ids that prove nothing by themselves can still tell twins apart
+            ids = [call.id for call in echo.calls]
+            twins = [tip for tip in twins if ids == [call.call_id for call in tip.span.calls]] or twins
+        if tip := self._likeliest(twins):
             return tip
         self._unknown.append(exact)
         alike = self._tips(prefix)
