@@ -194,8 +194,13 @@ class Search:
                     tip.depth == 1 and tip.resume.reply_chars < WINDOW_MIN_CHARS and not tip.span.calls
                 )
                 return tip if self._same_key(tip) or not worth_little or self._run else None
-        # Going on from a step twice (a reply made again, an edited message) takes more than one exchange.
-        return next((tip for tip in tips if (tip.depth > 1 and self._same_key(tip)) or self._run), None)
+        # Going on from a step twice (a reply made again, an edited message) takes more than one exchange,
+        # or the very request that followed it, whose reply may have been lost.
+        for tip in tips:
+            resent = tip.span.calls and tip.agent.keys == self._history.keys
+            if self._run or ((tip.depth > 1 or resent) and self._same_key(tip)):
+                return tip
+        return None
 
     def _after_trimming(self, tips: list[Tip], echo: Message, asked: list[bytes]) -> Tip | None:
         """The client dropped or shortened older messages, so only the last exchange is as it was."""

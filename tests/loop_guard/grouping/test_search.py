@@ -96,6 +96,17 @@ def test_twins_are_told_apart_by_call_ids_that_look_counted(s):
     assert [trace(s.place([user("go"), m, result(m)])) for m in replies] == list(map(trace, firsts))
 
 
+def test_a_second_step_that_is_sent_again_stays_in_its_run_without_ids(s):
+    """Its reply was recorded, and never reached the client."""
+    call = {"id": "call_0", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    reply = {"role": "assistant", "tool_calls": [call]}
+    first, _ = s.step([user("go")], {"choices": [{"message": reply}]})
+    s.step([user("go"), reply, result(reply)], Turn("Done."))
+    s.restart()
+    assert trace(s.place([user("go"), reply, result(reply)])) == trace(first)
+    assert trace(s.place([user("go"), reply, result(reply, "another user's")])) != trace(first)
+
+
 def test_another_user_with_the_same_question_is_no_sub_agent(s):
     desk, searcher = ([{"role": "system", "content": text}, user(LONG)] for text in ("Help.", "Search."))
     first, _ = s.step(desk, Turn(calls=[("search", {"query": LONG})]))
