@@ -93,7 +93,7 @@ class Upstreams:
 
     def __init__(self) -> None:
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_S, ttl_dns_cache=60)
-        self._connector._factory = partial[ResponseHandler](_Handler, loop=asyncio.get_running_loop())
+        self._connector._factory = partial(_Handler, loop=asyncio.get_running_loop())  # type: ignore[assignment]
         self._route = lru_cache(maxsize=256)(_route)
 
     async def __aenter__(self) -> "Upstreams":
