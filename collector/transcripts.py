@@ -55,6 +55,7 @@ class Copier:
         self._store, self._config = store, config
         self._target: tuple[Transcripts, Put] | None = None
         self._due: dict[str, _Due] = {}
+        self._turned_away: set[str] = set()
         self._first_seen_s: dict[str, float] = {}
         self._lock, self._closing = Lock(), Flag()
         self._thread = Thread(target=self._work, name="transcripts", daemon=True)
@@ -105,7 +106,10 @@ class Copier:
 
     def _queue(self, trace_id: str, at_once: bool) -> None:
         if trace_id not in self._due and len(self._due) >= MAX_QUEUED_RUNS:
-            self.dropped += 1
+            self.dropped += trace_id not in self._turned_away
+            self._turned_away.add(trace_id)
+            if len(self._turned_away) > MAX_QUEUED_RUNS:
+                self._turned_away.pop()
             return
         now_s = time.monotonic()
         first_s = self._first_seen_s[trace_id] = self._first_seen_s.pop(trace_id, now_s)

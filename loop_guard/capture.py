@@ -55,7 +55,7 @@ def captured(records: Sequence[Record], policy: Policy, credentials: Sequence[st
     for span in kept:
         if type(span) is ReportedSpan:
             span.name = masked(span.name, credentials, policy)
-            span.attributes = masked(span.attributes, credentials, policy)
+            span.attributes = masked(span.attributes, credentials, policy, keep_shape=True)
     return kept
 
 
@@ -106,13 +106,15 @@ def masked_records(records: Sequence[Record], policy: Policy, credentials: Seque
     return list(records)
 
 
-def masked(text: str, credentials: Sequence[str], policy: Policy | None = None) -> str:
-    """With no policy, only the credentials are masked."""
+def masked(
+    text: str, credentials: Sequence[str], policy: Policy | None = None, keep_shape: bool = False
+) -> str:
+    """With no policy, only the credentials are masked. `keep_shape` is for JSON that we read back."""
     data = text.encode("utf-8", "replace")
     if (clean := _without_keys(data, credentials, policy)) is not data:
         text = clean.decode()
     if policy and policy.mask_patterns:
-        return mask_patterns.compiled(policy.mask_patterns).in_text(text)
+        return mask_patterns.compiled(policy.mask_patterns).in_text(text, keep_shape)
     return text
 
 

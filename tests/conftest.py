@@ -36,12 +36,14 @@ async def provider(front, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-async def unstarted(front, tmp_path, provider):
+async def unstarted(front, request, tmp_path, provider):
     """A proxy to `start` or `spawn`."""
     async with client_session() as http:
         proxy = (forward.ForwardedProxy if front == "forward" else Proxy)(tmp_path, provider, http)
         yield proxy
         await proxy.stop()
+    if front == "forward" and request.path.stem in BOTH_FRONT_ENDS:
+        assert proxy.forwarded, "Nothing went through the forward proxy. Mark the test `reverse_only`."
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from mitmproxy import http, tcp
 from mitmproxy.addons.tlsconfig import TlsConfig
 from mitmproxy.connection import Server
 from mitmproxy.options import Options
-from mitmproxy.proxy import commands, layer, layers, mode_specs, server
+from mitmproxy.proxy import commands, layers, mode_specs, server
+from mitmproxy.proxy.layer import Layer, NextLayer
 from mitmproxy.proxy.layers.http import HTTPMode
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
@@ -49,6 +50,8 @@ class Port:
 
 class Connection(server.LiveConnectionHandler):
     """Methods named `_on_HOOK` answer mitmproxy's hooks."""
+
+    layer: Layer
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, port: Port) -> None:
         super().__init__(reader, writer, port.options, _MODE)
@@ -91,7 +94,7 @@ class Connection(server.LiveConnectionHandler):
         flow.response = http.Response.make(200)
         flow.response.headers.clear()
 
-    def _on_next_layer(self, choice: layer.NextLayer) -> None:
+    def _on_next_layer(self, choice: NextLayer) -> None:
         context = choice.context
         if self._user and self._speaks_tls and not self.client.tls:
             choice.layer = layers.ClientTLSLayer(context)

@@ -95,7 +95,7 @@ async def test_a_full_queue_and_a_last_failure_are_counted(proxy, tmp_path, monk
     await proxy.api(f"/api/runs/{queued.trace_id}/stop", "POST")
     await until(lambda: "was given up" in caplog.text)
     assert b'transcripts_total{result="failed"} 2' in (await proxy.api("/metrics")).body
-    assert "given up since the server started" in (await warnings(proxy))[1]
+    assert "given up since the server started: 2." in (await warnings(proxy))[1]
     assert caplog.text.count("was given up") == 1
 
 

@@ -79,6 +79,12 @@ def test_a_reported_spans_name_is_masked_under_any_capture():
     assert span.name == "GET ghp_[masked]"
 
 
+def test_a_reported_spans_attributes_stay_an_object():
+    span = ReportedSpan("t", "p", 0, attributes='{"a":"ACME","b":1}')
+    captured([span], Policy(mask_patterns=("ACME", '"b":')), ())
+    assert span.attributes == '{"a":"[masked]","b":1}'
+
+
 def test_the_sample_is_even_over_ids_that_are_not_random():
     ids = [f"{number:032x}" for number in range(20_000)]
     counts = [sum(in_sample(i, Policy(sample_rate=rate)) for i in ids) for rate in (0, 0.01, 1)]

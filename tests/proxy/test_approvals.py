@@ -30,6 +30,7 @@ async def loop(proxy, provider, sdk):
 
 
 @pytest.mark.parametrize("sdk", SDKS)
+@pytest.mark.reverse_only
 async def test_a_denial_stops_the_run_until_it_is_resumed_and_an_approval_lets_it_go_on(
     proxy, provider, loop
 ):
@@ -64,6 +65,7 @@ async def test_a_denial_stops_the_run_until_it_is_resumed_and_an_approval_lets_i
     ],
     ids=["timeout", "rule"],
 )
+@pytest.mark.reverse_only
 async def test_a_call_that_is_not_allowed_never_reaches_the_agent(proxy, provider, loop, policy, reason):
     proxy.set_policy(policy)
     with pytest.raises(SDK_ERRORS, match=f"403.*{reason}"):
@@ -74,6 +76,7 @@ async def test_a_call_that_is_not_allowed_never_reaches_the_agent(proxy, provide
 
 
 @pytest.mark.parametrize("sdk", SDKS)
+@pytest.mark.reverse_only
 async def test_a_resent_request_joins_its_approval_and_is_paid_for_once(proxy, provider, loop):
     await loop.step()
     for _ in range(2):
@@ -90,6 +93,7 @@ async def test_a_resent_request_joins_its_approval_and_is_paid_for_once(proxy, p
 
 
 @pytest.mark.parametrize("sdk", STREAMED)
+@pytest.mark.reverse_only
 async def test_heartbeats_hide_neither_a_denial_nor_the_approved_reply(proxy, provider, sdk):
     async def decided_after_heartbeats(decision):
         before, step = len(received), asyncio.create_task(loop.step())
@@ -114,6 +118,7 @@ async def test_heartbeats_hide_neither_a_denial_nor_the_approved_reply(proxy, pr
 
 
 @pytest.mark.parametrize("tool", ["look_up", "refund"])
+@pytest.mark.reverse_only
 async def test_a_denial_and_its_resume_survive_restarts(proxy, provider, tool):
     """At the first step, and with Gemini, no id in the history leads back to the run."""
     provider.script = refund_script

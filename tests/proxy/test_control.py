@@ -17,6 +17,7 @@ async def act(proxy, path, **grant):
     assert got.status == 200, got.body
 
 
+@pytest.mark.reverse_only
 async def test_every_sdk_is_stopped_and_resumed_with_a_grant_across_restarts(proxy, provider):
     """All at once, a project each, so that the restarts are paid for once."""
     provider.script = refund_script
@@ -62,6 +63,7 @@ async def test_granted_money_adds_up_and_survives_a_restart(proxy, provider):
 
 
 @pytest.mark.parametrize("sdk", STREAMED)
+@pytest.mark.reverse_only
 async def test_a_stop_ends_a_stream_in_progress(proxy, provider, sdk):
     hung_up = asyncio.Event()
 
@@ -126,6 +128,7 @@ async def test_a_resume_that_would_change_nothing_says_why(proxy):
     assert "Resume everything first" in await refusal("projects/shop")
 
 
+@pytest.mark.reverse_only
 async def test_nothing_sent_to_the_proxys_port_approves_resumes_or_changes_a_policy(proxy):
     asking = refunding(proxy)
     (call,) = await held(proxy)

@@ -44,7 +44,7 @@ class ForwardedProxy(Proxy):
 
     def __init__(self, folder, provider, http):
         super().__init__(folder, provider, _Rerouted(self, http))
-        self.direct = http
+        self.direct, self.forwarded = http, 0
 
     async def start(self, **settings):
         await super().start(**{"forward_port": 0} | settings)
@@ -54,13 +54,14 @@ class ForwardedProxy(Proxy):
         await super().spawn("--forward-port", "0", *arguments, **environment)
 
         def announced():
-            latest = self.log.read_text().rpartition(self.addresses.dashboard_url)[2]
+            latest = self.log.read_text().partition(f"{self.addresses.dashboard_url}/")[2]
             return re.search(r"HTTPS_PROXY=(\S+), and have it trust (.*)\n", latest)
 
         self.forward_url, self.ca_file = (await until(announced)).groups()
 
     def through(self, name="", password=""):
         """Arguments for aiohttp. The client trusts only our authority, so a tunnel would fail."""
+        self.forwarded += 1
         url = URL(self.forward_url).with_user(name or None).with_password(password or None)
         return {"proxy": url, "ssl": _trusting(self.ca_file)}
 

@@ -11,6 +11,7 @@ from aiohttp import web
 from yarl import URL
 
 from tests.support.forward import needs_mitmproxy
+from tests.support.people import decide, held, refunding, waiting_clients
 from tests.support.provider import scripted_provider
 from tests.support.replies import Turn
 from tests.support.server import MODEL, until
@@ -171,3 +172,17 @@ async def test_off_loopback_everything_needs_a_key_and_the_machine_stays_closed(
     async with proxy.direct.post(provider.url + CHAT, json=ASK, **proxy.through("team", key)) as got:
         assert (await proxy.run(got.headers["x-loop-guard-trace-id"]))["project"] == "team"
     assert key not in str(provider.seen[0].request.headers)
+
+
+@pytest.mark.parametrize(("decision", "status"), [("approve", 200), ("deny", 403)])
+async def test_a_held_reply_waits_for_a_person_and_a_client_that_left_can_join_again(
+    proxy, provider, decision, status
+):
+    first = refunding(proxy, run="r")
+    (call,) = await held(proxy)
+    first.cancel()
+    await waiting_clients(proxy, 0)
+    again = refunding(proxy, run="r")
+    await waiting_clients(proxy, 1)
+    await decide(proxy, call, decision)
+    assert ((await again).status, len(provider.seen)) == (status, 1)
