@@ -13,11 +13,10 @@ from loop_guard.arrival import Arrival, Hold, Incoming
 from loop_guard.budgets.keeper import Budgets
 from loop_guard.budgets.ledger import PERIODS, TOTAL, Ledger
 from loop_guard.calls import Splice
-from loop_guard.capture import captured
 from loop_guard.config.schema import Config
 from loop_guard.grouping import links
 from loop_guard.grouping.live import LiveRuns
-from loop_guard.grouping.search import Archive, Caller, Missing
+from loop_guard.grouping.search import Archive, Caller, Missing, Search
 from loop_guard.guards.no_progress import NUDGE
 from loop_guard.guards.verdict import Verdict
 from loop_guard.intake import Intake
@@ -25,6 +24,7 @@ from loop_guard.prices import PriceBook
 from loop_guard.records import CallStarted, Event, EventKind, Record, RunOpened
 from loop_guard.run_ids import tightened
 from loop_guard.runs import HALT, Run, until_resumed
+from loop_guard.sampling import Sampler
 from loop_guard.settle import Ending, Settled, settle
 
 
@@ -45,6 +45,7 @@ class Engine:
         self.prices = prices
         self.live = LiveRuns()
         self.budgets = Budgets(ledger)
+        self.sampler = Sampler()
         self.halts: dict[str, Event] = {}
         """A person's stops of a project, or of everything under `TOTAL`."""
         self._recorder = recorder
@@ -61,6 +62,9 @@ class Engine:
                 )
             findings.arrived(arrival)
         return arrival
+
+    def search(self, incoming: Incoming, now_us: int) -> Search:
+        return self._intake.search(incoming, now_us)
 
     def restore(self, records: Sequence[Record], now_us: int) -> None:
         if opened := next((record for record in records if isinstance(record, RunOpened)), None):
@@ -192,7 +196,7 @@ class Engine:
         return event
 
     def write(self, arrival: Arrival) -> bool:
-        records = captured(arrival.facts, arrival.policy, arrival.incoming.caller.credentials)
+        records = self.sampler.captured(arrival)
         arrival.facts = []
         try:
             self._recorder.write(records)

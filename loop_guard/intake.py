@@ -30,6 +30,13 @@ class Intake:
         self._recogniser = Recogniser()
         self._toolsets = Toolsets()
 
+    def search(self, incoming: Incoming, now_us: int) -> Search:
+        """For asking where `place` would put a call. It changes no run."""
+        note_purpose(incoming)
+        history = self._recogniser.read(incoming.request)
+        system_key, _ = _system(incoming.request.reader, bytes(incoming.request.system))
+        return Search(self._live, incoming.caller, history, links.setting(history, system_key), now_us)
+
     def place(
         self, incoming: Incoming, config: Config, now_us: int, archive: Archive | None
     ) -> Arrival | Missing:
@@ -171,6 +178,13 @@ def note_content(arrival: Arrival, key: bytes, body: bytes) -> None:
     if key and key not in run.stored:
         run.stored.add(key)
         arrival.facts.append(Content(run.trace_id, run.project, arrival.at_us, key, body))
+
+
+def note_history(arrival: Arrival) -> None:
+    """All of the request, and not only what is new in it."""
+    for entry in range(len(arrival.history.keys)):
+        note_content(arrival, *arrival.history.stored(entry))
+    _note_content(arrival, _system(arrival.request.reader, bytes(arrival.request.system))[1])
 
 
 def _note_content(arrival: Arrival, system_body: bytes) -> None:

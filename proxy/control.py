@@ -57,10 +57,9 @@ class LiveControl:
         what = "this run" if run else f'the project "{project}"' if project else "every project"
         event = self._event(run, project, "stop", f"A person stopped {what}.", via)
         self._record(run, event, via, "")
-        for call in list(self._pipeline.calls):
-            if verdict := self._engine.by_a_person(call.arrival.run):
-                call.interrupt(verdict)
-        self._pipeline.approvals.deny_stopped()
+        if run:
+            self._write(self._engine.sampler.release(run, self._engine.config.policy(run.project), now_us()))
+        self._pipeline.enforce_stops()
 
     @on_the_proxys_loop
     async def resume(
@@ -144,6 +143,8 @@ class LiveControl:
 
     def _content_removed(self, trace_ids: set[str]) -> None:
         live = self._engine.live.by_id
+        for trace_id in trace_ids:
+            self._engine.sampler.forget(trace_id)
         for trace_id in trace_ids & live.keys():
             live[trace_id].stored.clear()
 
