@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from collector.summary import RunRow
 from collector.tables import TABLES, column_names
 from collector.tally import Tally
-from loop_guard.records import AskedCall, Event, ModelSpan, Record, ReportedSpan
+from loop_guard.records import AskedCall, CallStarted, Event, ModelSpan, Record, ReportedSpan
 
 S = TypeVar("S", bound=Struct)
 
@@ -84,12 +84,14 @@ def loose_ends(db: DuckDBPyConnection) -> list[Record]:
     unsettled = f"calls_in_flight > 0 OR state = 'waiting' OR (state = 'stopped' AND {waited})"
     for run in select(db, RunRow, "runs", unsettled):
         pending, head = Tally(run).pending, (run.trace_id, run.project, run.last_us)
-        closing += [
-            ModelSpan(**structs.asdict(call), outcome="crashed", error=_CRASHED, usage_estimated=True)
-            for call in pending.calls.values()
-        ]
-        closing += [
-            Event(*head, "deny", "tools", step=run.steps, message=_UNDECIDED, ref=ref)
-            for ref in sorted(pending.approvals)
-        ]
+        closing += map(crashed, pending.calls.values())
+        closing += [undecided(*head, run.steps, ref) for ref in sorted(pending.approvals)]
     return closing
+
+
+def crashed(call: CallStarted) -> ModelSpan:
+    return ModelSpan(**structs.asdict(call), outcome="crashed", error=_CRASHED, usage_estimated=True)
+
+
+def undecided(trace_id: str, project: str, at_us: int, step: int, ref: str) -> Event:
+    return Event(trace_id, project, at_us, "deny", "tools", step=step, message=_UNDECIDED, ref=ref)

@@ -52,7 +52,7 @@ class Held:
     """Those that wait for it now, oldest first."""
 
 
-def _request_key(incoming: Incoming) -> RequestKey:
+def request_key(incoming: Incoming) -> RequestKey:
     """Gemini asks for a stream in the path, so the body alone does not tell."""
     caller, request = incoming.caller, incoming.request
     link = links.retry_link(caller.project, request, links.hash63("\0".join(caller.credentials)))
@@ -107,11 +107,12 @@ class Approvals:
                 self._tell(arrival, "would_stop", ruling, ruling.reason)
 
     def resent(self, incoming: Incoming) -> Held | None:
-        if not self._by_request:
-            return None
-        holds = self._by_request.get(_request_key(incoming), ())
+        return self.held_for(request_key(incoming)) if self._by_request else None
+
+    def held_for(self, key: RequestKey) -> Held | None:
+        holds, (run_id, session, *_) = self._by_request.get(key, ()), key
         # With no id and no history, a request whose twin still waits may be another user's.
-        known = incoming.caller.run_id or incoming.caller.session
+        known = run_id or session
         return next((held for held in holds if known or held.arrival.tip or not held.clients), None)
 
     async def outcome(self, held: Held) -> Verdict | None:
@@ -195,7 +196,7 @@ class Approvals:
         why = f"Nobody approved it within {timeout_s:g} s."
         held: Held = Held(
             arrival=arrival,
-            key=_request_key(arrival.incoming),
+            key=request_key(arrival.incoming),
             ruling=ruling,
             answer=answer,
             reply_id=reply_id,

@@ -26,14 +26,15 @@ log = logging.getLogger("loop_guard")
 BACKTEST_RUNS, BACKTEST_SPANS = 200, 10_000
 P = ParamSpec("P")
 T = TypeVar("T")
-Method = Callable[Concatenate["LiveControl", P], Coroutine[Any, Any, T]]
+C = TypeVar("C", bound="LiveControl")
+Method = Callable[Concatenate[C, P], Coroutine[Any, Any, T]]
 
 
-def on_the_proxys_loop(method: Method[P, T]) -> Method[P, T]:
+def on_the_proxys_loop(method: Method[C, P, T]) -> Method[C, P, T]:
     """The dashboard has a thread of its own, and the engine takes no locks."""
 
     @wraps(method)
-    async def carried_over(self: "LiveControl", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def carried_over(self: C, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await asyncio.wrap_future(
             asyncio.run_coroutine_threadsafe(method(self, *args, **kwargs), self.loop)
         )

@@ -39,6 +39,16 @@ def stop_message(verdict: Verdict, trace_id: str) -> str:
     )
 
 
+def withheld(
+    verdict: Verdict, answer: Answer, trace_id: str, stop_status: int
+) -> tuple[int, str, str, list[tuple[str, str]]]:
+    """The status, code, message and headers that a client gets in place of `answer`."""
+    ours = [header for header in answer.headers if header[0].startswith("x-loop-guard-")]
+    if verdict.action == "wait":
+        return 503, "ask_again", f"{verdict.message} Send the call again.", ours
+    return stop_status, verdict.rule, stop_message(verdict, trace_id), ours
+
+
 def _calm(message: str) -> str:
     # smolagents sleeps for minutes on an error that holds these digits, even inside an amount.
     return message.replace("429", "42\u20609")

@@ -21,7 +21,7 @@ from loop_guard.budgets.ledger import LONGEST_US, Ledger
 from loop_guard.config.file import PolicyFile
 from loop_guard.engine import Engine
 from loop_guard.prices import PRICE_FILE, PriceBook
-from proxy import logs, tls, upstreams
+from proxy import cluster, logs, tls, upstreams
 from proxy.addresses import Addresses, make_token, read_token
 from proxy.alerts.watch import alerting
 from proxy.clock import now_us
@@ -86,28 +86,29 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         policy_file = PolicyFile(settings.config)
         policy_file.load()
         store = stack.enter_context(Store(settings.data_dir))
-        proxy_socket = stack.enter_context(_listening(settings.host, settings.port, "--port"))
+        proxy_socket = stack.enter_context(listening(settings.host, settings.port, "--port"))
         dashboard_socket = stack.enter_context(
-            _listening(settings.host, settings.dashboard_port, "--dashboard-port")
+            listening(settings.host, settings.dashboard_port, "--dashboard-port")
         )
         forward_socket = None
         if settings.forward_port is not None:
             forward_socket = stack.enter_context(
-                _listening(settings.host, settings.forward_port, "--forward-port")
+                listening(settings.host, settings.forward_port, "--forward-port")
             )
             ignore_proxy_variables_for(forward_socket)
-        context, certificate = _tls(settings)
-        urls = _url(proxy_socket, context), _url(dashboard_socket, context)
+        context, certificate = load_tls(settings)
+        urls = url_of(proxy_socket, context), url_of(dashboard_socket, context)
         addresses = Addresses(*urls, os.getpid(), str(settings.config), certificate)
         store.subscribe(logs.log_events)
 
-        pipeline = LocalPipeline(_engine(policy_file, store), store)
-        control = LiveControl(pipeline, store, policy_file, addresses.proxy_url)
+        keyring = Keyring(store.load_keys())
+        pipeline, control = await stack.enter_async_context(
+            _core(policy_file, store, keyring, addresses.proxy_url)
+        )
         token = _token(settings.data_dir)
         telemetry = _telemetry(pipeline, store, addresses.dashboard_url, token)
         stack.push_async_callback(telemetry.close)
         routers = [*telemetry.routers(), lending.router(pipeline.lent_upstreams)]
-        keyring = Keyring(store.load_keys())
         gate = Gate(keyring, lambda: pipeline.engine.config, is_exposed(proxy_socket))
         routers.append(keys_api.router(Office(store, keyring)))
         forward = Forward(pipeline, keyring, addresses.proxy_url, settings.data_dir)
@@ -125,8 +126,8 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         )
         await stack.enter_async_context(_dashboard(app, dashboard_socket, context))
         await stack.enter_async_context(alerting(pipeline.engine, store, addresses.dashboard_url))
-        await stack.enter_async_context(_relay(pipeline, gate, proxy_socket, context, settings.drain_s))
-        for chore in (_watch_policy(policy_file, control), _keep_up(pipeline), _prune(control)):
+        await stack.enter_async_context(relaying(pipeline, gate, proxy_socket, context, settings.drain_s))
+        for chore in (_watch_policy(policy_file, control), keep_up(pipeline), _prune(control)):
             stack.callback(asyncio.create_task(chore).cancel)
         stack.enter_context(addresses.published(settings.data_dir))
         yield Server(
@@ -140,6 +141,24 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
             gate=gate,
             forward=forward_port,
         )
+
+
+@asynccontextmanager
+async def _core(
+    policy_file: PolicyFile, store: Store, keyring: Keyring, proxy_url: str
+) -> AsyncIterator[tuple[Pipeline, LiveControl]]:
+    """Alone, or as the hub of a cluster."""
+    if not cluster.redis_url(policy_file.config):
+        store.leave_cluster()
+        pipeline = LocalPipeline(_engine(policy_file, store), store)
+        yield pipeline, LiveControl(pipeline, store, policy_file, proxy_url)
+        return
+    cluster.need_redis_client()
+    from proxy.cluster.hub import Hub, HubControl
+
+    hub = Hub(policy_file.config, store, keyring)
+    async with hub.serving():
+        yield hub.member.pipeline, HubControl(hub, store, policy_file, proxy_url)
 
 
 def _engine(policy_file: PolicyFile, store: Store) -> Engine:
@@ -181,7 +200,7 @@ def _lesser_tokens(token: str) -> dict[str, str]:
     return given
 
 
-def _tls(settings: Settings) -> tuple[ssl.SSLContext | None, str]:
+def load_tls(settings: Settings) -> tuple[ssl.SSLContext | None, str]:
     if settings.tls_key and not settings.tls_cert:
         raise StartError("--tls-key needs --tls-cert beside it.")
     try:
@@ -193,7 +212,7 @@ def _tls(settings: Settings) -> tuple[ssl.SSLContext | None, str]:
 
 
 @contextmanager
-def _listening(host: str, port: int, option: str) -> Iterator[socket.socket]:
+def listening(host: str, port: int, option: str) -> Iterator[socket.socket]:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
@@ -206,7 +225,7 @@ def _listening(host: str, port: int, option: str) -> Iterator[socket.socket]:
         yield listener
 
 
-def _url(listener: socket.socket, context: ssl.SSLContext | None) -> str:
+def url_of(listener: socket.socket, context: ssl.SSLContext | None) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     scheme = "https" if context else "http"
@@ -214,7 +233,7 @@ def _url(listener: socket.socket, context: ssl.SSLContext | None) -> str:
 
 
 @asynccontextmanager
-async def _relay(
+async def relaying(
     pipeline: Pipeline, gate: Gate, listener: socket.socket, context: ssl.SSLContext | None, drain_s: float
 ) -> AsyncIterator[None]:
     async with upstreams.Upstreams() as pool:
@@ -281,7 +300,7 @@ async def _prune(control: LiveControl) -> None:
         await asyncio.sleep(PRUNE_S)
 
 
-async def _keep_up(pipeline: Pipeline) -> None:
+async def keep_up(pipeline: Pipeline) -> None:
     engine, told = pipeline.engine, None
     while True:
         problem = (await asyncio.to_thread(engine.prices.warm)).problem

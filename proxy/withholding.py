@@ -12,7 +12,7 @@ from loop_guard.guards.verdict import Verdict
 from proxy.approvals import Approvals, Held
 from proxy.call import Call
 from proxy.exchange import Exchange, response, stream_headers
-from proxy.refusals import Answer, stop_message
+from proxy.refusals import Answer, withheld
 from proxy.target import Target, read_caller
 from proxy.upstreams import Source
 from proxy.wire.base import Wire
@@ -91,10 +91,7 @@ class Withholding:
     async def _deliver(self, answer: Answer, verdict: Verdict | None, trace_id: str) -> web.StreamResponse:
         exchange = self._exchange
         if verdict:
-            ours = [header for header in answer.headers if header[0].startswith("x-loop-guard-")]
-            if verdict.action == "wait":
-                return exchange.refuse(503, "ask_again", f"{verdict.message} Send the call again.", ours)
-            return exchange.refuse(self._stop_status, verdict.rule, stop_message(verdict, trace_id), ours)
+            return exchange.refuse(*withheld(verdict, answer, trace_id, self._stop_status))
         if exchange.reply is None:
             return response(answer)
         await exchange.reply.write_eof(answer.body)

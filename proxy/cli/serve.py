@@ -28,6 +28,9 @@ def serve(
         Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for HTTPS on both ports.")
     ] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
+    proxy_only: Annotated[
+        bool, typer.Option("--proxy-only", help="Join a cluster with no store and no dashboard.")
+    ] = False,
     log_json: Annotated[
         bool, typer.Option("--log-json", help="Log one JSON object a line, as LOOP_GUARD_LOG_JSON=1 does.")
     ] = False,
@@ -55,10 +58,29 @@ def serve(
     )
     logs.set_up(log_json)
     try:
+        if proxy_only:
+            return running.run(_serve_proxy_only(settings))
         standby.make_way(settings.data_dir)
         running.run(_serve(settings))
     except (ConfigError, LaunchError, StoreError, StartError) as error:
         fail(error)
+
+
+async def _serve_proxy_only(settings: "Settings") -> None:
+    from proxy.cluster import need_redis_client
+    from proxy.running import told_to_stop
+
+    if settings.forward_port is not None:
+        fail("--forward-port works only on a cluster's hub, not with --proxy-only.")
+    need_redis_client()
+    from proxy.cluster.node import serving_proxy_only
+
+    async with serving_proxy_only(settings) as node:
+        stop = told_to_stop()  # not sooner: a signal must end the wait for the hub
+        typer.echo(
+            f"Proxy      {node.addresses.proxy_url}\nHealth     {node.addresses.dashboard_url}/healthz"
+        )
+        await stop.wait()
 
 
 async def _serve(settings: "Settings") -> None:

@@ -28,7 +28,7 @@ class Keyring:
     """A change swaps the whole table, so the proxy's loop reads it with no lock."""
 
     def __init__(self, keys: Iterable[ProjectKey] = ()) -> None:
-        self.subscribers: list[Callable[[], None]] = []
+        self.subscribers: list[Callable[[], object]] = []
         """Called after each `put`, on its thread."""
         self.replace(keys)
 

@@ -28,6 +28,7 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 _OUR_SECRETS = (
     "LOOP_GUARD_TOKEN",
     "LOOP_GUARD_READ_TOKEN",
+    "LOOP_GUARD_REDIS_URL",
 )
 """With these an agent could lift its own stop."""
 
