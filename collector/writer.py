@@ -22,8 +22,8 @@ Subscriber = Callable[[Sequence[Record]], None]
 
 BATCH_SECONDS = 1.0
 """A batch has a fixed cost of several milliseconds. Readers do not wait this long: they call `catch_up`."""
-ROUTINE_BATCHES = 2
-"""A batch with nothing that a log or an alert waits for takes this many times as long to gather."""
+SMALL_BATCH_BYTES = 1 << 20
+"""A batch below this gathers for twice as long, unless a log or an alert waits for it."""
 STALL_SECONDS = 15.0
 
 _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException, ValueError, OverflowError)
@@ -100,9 +100,9 @@ class Writer:
         closing = False
         while not closing:
             self._work.wait()
-            for _ in range(ROUTINE_BATCHES):
-                if self._hurry.wait(BATCH_SECONDS) or self._awaited or self.error:
-                    break
+            self._hurry.wait(BATCH_SECONDS)
+            if self.journal.end - self.position < SMALL_BATCH_BYTES and not (self._awaited or self.error):
+                self._hurry.wait(BATCH_SECONDS)
             self._awaited = False
             with self._attempted:
                 self._work.clear()

@@ -48,6 +48,10 @@ def stream_headers(source: Source, call: Call) -> CIMultiDict[str]:
     return headers
 
 
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
 class Exchange:
     def __init__(
         self,
@@ -97,13 +101,21 @@ class Exchange:
             headers = stream_headers(source, call)
             headers.update(call.headers())
         reply = await self.begin(source.status, headers if call else CIMultiDict(onward(source.headers)))
-        read, write = source.content.readany, self._request.writer.write
+        read, transport = source.content.readany, self._request.transport
+        chunked = "transfer-encoding" in reply.headers
         while chunk := await read():
             if passed := (call.feed(chunk) if call else chunk):
                 if call and call.saving:
                     await call.saved()
                 self._last_sent = passed
-                await write(passed)
+                if (
+                    chunked
+                    and transport
+                    and not (transport.get_write_buffer_size() or transport.is_closing())
+                ):
+                    transport.write(_chunk(passed))  # the usual case, at a fraction of aiohttp's cost
+                else:
+                    await reply.write(passed)
         rest = call.close_stream() if call else b""
         if call and call.saving:
             await call.saved()
@@ -123,7 +135,7 @@ class Exchange:
         if transport and plain_events and "transfer-encoding" in reply.headers:
             gap = b"" if self._last_sent.endswith((b"\n\n", b"\r\n\r\n")) else b"\n\n"
             event = gap + self._wire.error_event(status, code, message)
-            transport.write(b"%x\r\n%s\r\n" % (len(event), event))  # aiohttp would wait for a slow reader
+            transport.write(_chunk(event))  # aiohttp would wait for a slow reader
         return self._hang_up(reply)
 
     def fail(self, message: str, headers: list[tuple[str, str]]) -> web.StreamResponse:

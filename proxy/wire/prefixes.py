@@ -17,7 +17,7 @@ LEAST_BYTES = 24_000
 MOST_BYTES = 8 << 20
 MAX_KNOWN, MAX_KNOWN_BYTES = 256, 32 << 20
 UNSETTLED = 2
-"""Clients move cache marks along their last entries."""
+"""Clients move cache marks along their last entries, so a marked one there will not come again."""
 _PROBE_BYTES = 48
 _SEPARATOR = re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")
 
@@ -84,15 +84,17 @@ class Prefixes:
         return request
 
     def _extend(self, known: _Known, body: bytes, digest: xxh3_128) -> None:
-        hashed = known.end
-        for entry in known.entries[known.count : -UNSETTLED]:
+        hashed, marks, settled = known.end, known.wire.history_marks, len(known.entries) - UNSETTLED
+        for entry in known.entries[known.count :]:
             gap = _SEPARATOR.match(body, known.end) if known.count else None
             at = gap.end() if gap else known.start
             if at < 0 or not body.startswith(entry, at):
                 return
-            known.count, known.end = known.count + 1, at + len(entry)
-            if any(map(entry.__contains__, known.wire.history_marks)):
+            if any(map(entry.__contains__, marks)):
+                if known.count >= settled:
+                    break
                 known.telling += (entry,)
+            known.count, known.end = known.count + 1, at + len(entry)
         if known.end >= _PROBE_BYTES:
             digest.update(memoryview(body)[hashed : known.end])
             known.probe, known.digest = body[known.end - _PROBE_BYTES : known.end], digest.digest()
