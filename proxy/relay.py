@@ -112,10 +112,6 @@ class Relay:
     async def _forward(self, exchange: Exchange, call: Call) -> web.StreamResponse:
         approvals = self._pipeline.approvals
         withholding = Withholding(exchange, approvals, call.wire, call.stop_status) if call.withheld else None
-        # Under load, calls take turns between our own work and a socket's, so that each kind of work runs
-        # several times in a row and stays in the processor's cache. That saves a tenth of the CPU.
-        if take_turns := len(self._pipeline.calls) > 2:
-            await asyncio.sleep(0)
         while True:
             with await exchange.send(call.changed_body()) as source:
                 if _comes_whole(source, call):
@@ -131,10 +127,7 @@ class Relay:
                     return await exchange.stream(source, call)
             if withholding and answer.status < 300:
                 return await withholding.check(call, answer)
-            whole = response(answer)
-            if take_turns:
-                await asyncio.sleep(0)
-            return whole
+            return response(answer)
 
 
 def _turned_away(request: web.BaseRequest, error: Exception) -> web.Response:
