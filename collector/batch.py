@@ -9,8 +9,8 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 from msgspec.structs import asdict, astuple
 
+from collector import deliveries
 from collector.contents import add_contents
-from collector.deliveries import save_mark
 from collector.migrations import SPEND_BUCKET_US
 from collector.otlp.counting import Counting
 from collector.reading import select
@@ -60,8 +60,8 @@ class Batcher:
         proxied, reported = ([span for _, span in by_type[kind]] for kind in (ModelSpan, ReportedSpan))
         for trace_id in self._counting.take_back_doubles(db, proxied, reported):
             self._recent.pop(trace_id, None)
-        if marks := [record.mark for _, record in by_type[Delivered] if not record.trace_id]:
-            save_mark(db, marks[-1])
+        if marks := [record for _, record in by_type[Delivered] if not record.trace_id]:
+            deliveries.save(db, marks[-1])
         return len(by_type[Content]) - len(contents)
 
     def _summarize(self, db: DuckDBPyConnection, by_run: dict[str, list[tuple[int, Record]]]) -> list[RunRow]:

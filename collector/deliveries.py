@@ -2,15 +2,18 @@
 
 from duckdb import DuckDBPyConnection
 
-
-def save_mark(db: DuckDBPyConnection, mark: str) -> None:
-    db.execute("CREATE TABLE IF NOT EXISTS delivered (mark VARCHAR); DELETE FROM delivered")
-    db.execute("INSERT INTO delivered VALUES (?)", [mark])
+from loop_guard.records import Delivered
 
 
-def load_mark(db: DuckDBPyConnection) -> str:
+def save(db: DuckDBPyConnection, latest: Delivered) -> None:
+    db.execute("CREATE TABLE IF NOT EXISTS delivered (mark VARCHAR, alone BOOLEAN); DELETE FROM delivered")
+    db.execute("INSERT INTO delivered VALUES (?, ?)", [latest.mark, latest.alone])
+
+
+def load(db: DuckDBPyConnection) -> Delivered:
     exists = "FROM duckdb_tables() WHERE table_name = 'delivered' AND database_name = current_database()"
-    return db.execute("FROM delivered").fetchall()[0][0] if db.execute(exists).fetchall() else ""
+    row = db.execute("FROM delivered").fetchall()[0] if db.execute(exists).fetchall() else ("", True)
+    return Delivered("", "", 0, *row)
 
 
 def named_runs(db: DuckDBPyConnection) -> list[str]:

@@ -158,16 +158,15 @@ class Store:
         with self._current() as db:
             return deliveries.named_runs(db)
 
-    def load_mark(self) -> str:
-        """That of the latest `Delivered`."""
+    def load_delivered(self) -> Delivered:
         with self._current() as db:
-            return deliveries.load_mark(db)
+            return deliveries.load(db)
 
     def leave_cluster(self) -> None:
         """For a hub's store that is now served alone: no proxy will report what it had in flight."""
-        if self.load_mark():
+        if not (latest := self.load_delivered()).alone:
             with self._as_store_error():
-                self.write([Delivered("", "", 0)])
+                self.write([Delivered("", "", 0, latest.mark, alone=True)])
                 self._close_loose_ends()
 
     def load_keys(self) -> list[keys.ProjectKey]:
@@ -235,7 +234,7 @@ class Store:
         self.flush()
         with self._database.cursor() as db:
             # In a cluster they belong to proxies that may well be alive.
-            records = [] if deliveries.load_mark(db) else reading.loose_ends(db)
+            records = reading.loose_ends(db) if deliveries.load(db).alone else []
         if records:
             self.write(records)
             self.flush()

@@ -300,7 +300,9 @@ class Delivered(Fact):
     It belongs to no run, and the store keeps only the latest."""
 
     mark: str = ""
-    """Opaque to the store: what has been taken so far. Empty when the store has left its cluster."""
+    """Opaque to the store: what has been taken so far."""
+    alone: bool = False
+    """The store has since been served with no cluster."""
 
 
 Record = (

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support import forward
+from tests.support.cluster import unstarted_cluster
 from tests.support.provider import scripted_provider
 from tests.support.server import Proxy, client_session
 
@@ -13,14 +14,19 @@ BOTH_FRONT_ENDS = (
     "test_relay",
 )
 """The files in tests/proxy whose tests run a second time through the forward proxy, where it is installed."""
+ALSO_IN_A_CLUSTER = ("test_pipeline", "test_no_progress", "test_control")
+"""The files whose tests run again with their calls dealt out to two proxies that share a real Redis."""
 
 
 def pytest_generate_tests(metafunc):
-    path = metafunc.definition.path
-    guards = path.parent.name == "proxy" and path.stem in BOTH_FRONT_ENDS
-    if guards and forward.INSTALLED and "unstarted" in metafunc.fixturenames:
-        only_reverse = metafunc.definition.get_closest_marker("reverse_only")
-        metafunc.parametrize("front", ["reverse"] if only_reverse else ["reverse", "forward"])
+    test, fronts = metafunc.definition, ["reverse"]
+    name = test.path.stem if test.path.parent.name == "proxy" else ""
+    if name in BOTH_FRONT_ENDS and forward.INSTALLED and not test.get_closest_marker("reverse_only"):
+        fronts.append("forward")
+    if name in ALSO_IN_A_CLUSTER and not test.get_closest_marker("alone"):
+        fronts.append("cluster")
+    if len(fronts) > 1 and "unstarted" in metafunc.fixturenames:
+        metafunc.parametrize("front", fronts)
 
 
 @pytest.fixture
@@ -39,6 +45,10 @@ async def provider(front, tmp_path_factory, monkeypatch):
 async def unstarted(front, request, tmp_path, provider):
     """A proxy to `start` or `spawn`."""
     async with client_session() as http:
+        if front == "cluster":
+            async with unstarted_cluster(tmp_path, provider, http) as cluster:
+                yield cluster
+            return
         proxy = (forward.ForwardedProxy if front == "forward" else Proxy)(tmp_path, provider, http)
         yield proxy
         await proxy.stop()

@@ -74,7 +74,8 @@ class SharedApprovals(Approvals):
         if held is None:
             return []
         verdict, answer = await self.outcome(held), held.answer
-        return [Outcome(held.shown.trace_id, verdict, Answer(0, b"", answer.headers) if verdict else answer)]
+        headers = [(str(name), value) for name, value in answer.headers]  # multidict has a str of its own
+        return [Outcome(held.shown.trace_id, verdict, Answer(answer.status, answer.body, headers))]
 
 
 def _answer(outcome: Outcome, wire: Wire, stop_status: int) -> Answer:

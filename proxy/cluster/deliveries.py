@@ -27,7 +27,8 @@ class Mark(Struct):
     """It goes into the store in one group with the records that it covers."""
 
     epoch: str = ""
-    """Changes when Redis comes back empty."""
+    """Changes when Redis is filled from the store."""
+    takes: int = 0
     position: str = "0-0"
     commits: dict[str, int] = {}
     """The latest of each server. One at or below it is a second delivery."""
@@ -36,8 +37,11 @@ class Mark(Struct):
 class Deliveries:
     def __init__(self, member: Member, store: Store) -> None:
         self._member, self._store = member, store
-        self._taken = json.decode(store.load_mark() or "{}", type=Mark)
-        self._stored = Mark(self._taken.epoch, self._taken.position)
+        delivered = store.load_delivered()
+        self._taken = json.decode(delivered.mark or "{}", type=Mark)
+        if delivered.alone:  # what was spent meanwhile is not in Redis
+            self._taken.epoch = ""
+        self._stored = Mark(self._taken.epoch, position=self._taken.position)
         """What DuckDB has committed, which Redis may forget."""
         self._taking = asyncio.Lock()
         store.subscribe(self._note_stored)
@@ -57,30 +61,28 @@ class Deliveries:
     async def _take(self) -> bool:
         """Whether there may be more."""
         taken, stored = self._taken, self._stored
-        op = {"op": "take", "epoch": taken.epoch, "after": taken.position, "count": BATCH}
-        op["stored"] = stored.position if stored.epoch == taken.epoch else ""
-        answer = await self._member.channel.ask(op)
-        if answer is None:
+        op = {"op": "take", "epoch": taken.epoch, "takes": taken.takes, "after": taken.position}
+        op |= {"count": BATCH, "stored": stored.position if stored.epoch == taken.epoch else ""}
+        entries = await self._member.channel.ask(op)
+        if entries is None:
             await self._restore()
-            return True
-        epoch, entries = answer
-        if entries:
-            records = self._write(epoch.decode(), entries)
-            await self._member.sync(*{record.project for record in records})
-        return len(entries) == BATCH
-
-    def _write(self, epoch: str, entries: list[tuple[bytes, list[bytes]]]) -> list[Record]:
-        try:
-            self._store.write([])  # while it fails, Redis is the better place to wait
+        elif entries:
+            if self._store.health().failing:  # until it works, Redis is the better place to wait
+                self._write([])
             records = [record for _, fields in entries for record in self._if_new(*fields)]
-            taken = self._taken
-            taken.epoch, taken.position = epoch, entries[-1][0].decode()
-            for node in list(islice(taken.commits, max(0, len(taken.commits) - NODES_REMEMBERED))):
-                del taken.commits[node]
-            self._store.write([*records, Delivered("", "", now_us(), json.encode(taken).decode())])
+            taken.takes, taken.position = taken.takes + 1, entries[-1][0].decode()
+            self._write(records)
+            await self._member.sync(*{record.project for record in records})
+        return not self._member.channel.ready or entries is None or len(entries) == BATCH
+
+    def _write(self, records: list[Record]) -> None:
+        commits = self._taken.commits
+        for node in list(islice(commits, max(0, len(commits) - NODES_REMEMBERED))):
+            del commits[node]
+        try:
+            self._store.write([*records, Delivered("", "", now_us(), json.encode(self._taken).decode())])
         except OSError as error:
             raise StoreError(f"The store cannot be written: {error}") from error
-        return records
 
     def _if_new(self, label: bytes, encoded: bytes) -> list[Record]:
         (node, number, flag), commits = label.decode().split(), self._taken.commits
@@ -102,9 +104,11 @@ class Deliveries:
     async def _restore(self) -> None:
         spend, named = await asyncio.to_thread(self._read_store)
         if self._taken.commits:
-            log.warning("Redis is empty, so spend is restored from the store.")
+            log.warning("Redis is empty or out of date, so spend is restored from the store.")
             await asyncio.sleep(2 * self._member.beat_s)  # for the proxies to put their holds back
-        op = {"op": "restore", "epoch": secrets.token_hex(8), "spend": spend}
+        self._taken = Mark(secrets.token_hex(8), commits=self._taken.commits)
+        self._write([])
+        op = {"op": "restore", "epoch": self._taken.epoch, "spend": spend}
         await self._member.channel.ask(op, named, projects=tuple({project for project, _, _ in spend}))
 
     def _read_store(self) -> tuple[list[tuple[str, str, str]], bytes]:

@@ -32,7 +32,7 @@ from proxy.wire.base import Endpoint
 
 ASK_AGAIN_S = 0.03
 """How often the head of a line looks whether another server's call has left it room."""
-UNREADY = "Redis came back empty, and the hub has not yet restored what was spent."
+UNREADY = "Redis has lost its data, and the hub has not yet restored what was spent."
 
 
 class SharedCall(Call):

@@ -124,11 +124,14 @@ class Post:
 
     async def _serve(self, letter: Letter) -> None:
         try:
-            kind, body = "answer", await self.handlers[letter.topic](*msgpack.decode(letter.body))
-        except StoreError as error:
-            kind, body = "error", str(error)
+            body = await self.handlers[letter.topic](*msgpack.decode(letter.body))
+            reply = self._letter(letter.sender, "answer", letter.number, "", body)
+        except Exception as error:  # the asker must not be left waiting
+            if not isinstance(error, StoreError):
+                log.exception("A question from another server failed.")
+            reply = self._letter(letter.sender, "error", letter.number, "", str(error))
         if letter.number:
-            self._channel.tell(*self._letter(letter.sender, kind, letter.number, "", body))
+            self._channel.tell(*reply)
 
     def _letter(
         self, to: str, kind: Any, number: int, topic: str = "", body: object = None

@@ -13,7 +13,9 @@
 --   seq:NODE      string  its latest commit
 --   reaped:REF    string  this will was carried out
 --   settings      hash    policy, stops and keys, from the hub
---   ready         string  the hub has added the store's spend
+--   ready         string  the hub has added the store's spend; it names this epoch
+--   takes         string  batches that the hub has taken; fewer than it knows of means an old snapshot
+--   uncounted     string  after starting over, the last entry of the stream that `spend` lacks
 
 local DAY_MS, KEPT_QUARTERS, RUNS_BY_LINK = 86400000, 33 * 96, 256
 local batch = cjson.decode(ARGV[1])
@@ -197,7 +199,7 @@ function ops.settings(op)
   call('HSET', 'settings', 'version', op.version, 'body', blob())
 end
 
--- Until it is ready the hub takes nothing from the stream, so no charge is both here and in the store.
+-- Until it is ready the hub takes nothing that is charged here, so no charge is also in the store.
 function ops.restore(op)
   local named = blob()
   if ready then return end
@@ -208,18 +210,34 @@ function ops.restore(op)
     call('DEL', 'stored')
   end
   call('SET', 'ready', op.epoch)
+  call('DEL', 'uncounted')
   ready = true
 end
 
+-- For a Redis whose past is not the store's. The stream stays, since the hub knows a second delivery.
+local function start_over()
+  for _, key in ipairs(redis.call('KEYS', 'loop-guard:*')) do
+    local kind = key:match('^loop%-guard:(%a+)')
+    if kind ~= 'records' and kind ~= 'seq' and kind ~= 'reaped' then redis.call('UNLINK', key) end
+  end
+  local last = call('XREVRANGE', 'records', '+', '-', 'COUNT', 1)[1]
+  if last then call('SET', 'uncounted', last[1]) end
+  ready, is_new = false, 1
+end
+
 function ops.take(op)
-  local epoch = call('GET', 'ready')
-  if not epoch then return false end
-  local same = epoch == op.epoch
-  if same and op.stored ~= '' then
+  if ready and (call('GET', 'ready') ~= op.epoch or tonumber(call('GET', 'takes') or 0) < op.takes) then
+    start_over()
+  end
+  local last = ready and '+' or call('GET', 'uncounted')
+  if not last then return false end
+  if ready and op.stored ~= '' then
     call('XTRIM', 'records', 'MINID', op.stored)
     call('XDEL', 'records', op.stored)
   end
-  return { epoch, call('XRANGE', 'records', same and '(' .. op.after or '-', '+', 'COUNT', op.count) }
+  local entries = call('XRANGE', 'records', '(' .. op.after, last, 'COUNT', op.count)
+  if ready and #entries > 0 then call('SET', 'takes', op.takes + 1) end
+  return (ready or #entries > 0) and entries
 end
 
 local results = {}

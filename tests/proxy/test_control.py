@@ -78,7 +78,7 @@ async def test_a_stop_ends_a_stream_in_progress(proxy, provider, sdk):
     provider.script = endless
     async with sdk_loop(sdk, proxy.url()) as loop:
         running = asyncio.create_task(loop.run())
-        await until(lambda: any(call.status for call in proxy.server.pipeline.calls))
+        await until(lambda: any(call.status for p in proxy.pipelines for call in p.calls))
         await act(proxy, "runs/last/stop")
         with pytest.raises(SDK_ERRORS, match="A person stopped this run"):
             await running

@@ -69,6 +69,7 @@ async def test_the_limit_stays_above_the_thinking_budget(proxy, provider):
     assert 1024 <= sent["thinking"]["budget_tokens"] < sent["max_tokens"] < 6667
 
 
+@pytest.mark.alone
 async def test_a_models_own_maximum_is_learnt_from_one_rejection(proxy, provider):
     proxy.set_policy("[defaults]\ndaily_budget_usd = 1")
     words = "max_tokens is too large: 66000. This model supports at most 4096 completion tokens."
@@ -93,7 +94,9 @@ async def test_the_other_field_is_tried_when_one_is_not_supported(proxy, provide
 
 async def test_a_call_that_waits_too_long_may_retry_and_stops_nothing(proxy, provider):
     proxy.set_policy("[defaults]\nrun_budget_usd = 1")
-    proxy.server.pipeline.wait_s, release = 0.05, asyncio.Event()
+    release = asyncio.Event()
+    for pipeline in proxy.pipelines:
+        pipeline.wait_s = 0.05
 
     async def script(seen):
         await release.wait()
@@ -177,6 +180,7 @@ async def test_replies_say_what_is_left(proxy, provider):
     assert [headers[f"x-loop-guard-{name}"] for name in names] == ["2", "3", "0.998800"]
 
 
+@pytest.mark.alone
 async def test_a_background_reply_is_counted_once_when_it_is_fetched(proxy, provider):
     done = responses(Turn("Done.", input_tokens=1000), {"model": MODEL})[0]
     queued = done | {"status": "queued", "output": [], "usage": None}
@@ -188,6 +192,7 @@ async def test_a_background_reply_is_counted_once_when_it_is_fetched(proxy, prov
     assert (run["steps"], run["input_tokens"], run["state"]) == (1, 1000, "finished")
 
 
+@pytest.mark.alone
 async def test_when_spend_cannot_be_written_only_calls_under_a_budget_are_refused(
     proxy, provider, monkeypatch
 ):
@@ -202,6 +207,7 @@ async def test_when_spend_cannot_be_written_only_calls_under_a_budget_are_refuse
     assert (await proxy.post(ask(), project="capped")).status == 200
 
 
+@pytest.mark.alone
 async def test_a_call_in_flight_at_a_crash_is_charged_at_its_hold(unstarted, provider):
     proxy = unstarted
     proxy.write_policy("[defaults]\nrun_budget_usd = 1")

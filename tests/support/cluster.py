@@ -73,9 +73,15 @@ class Node(Proxy):
         from proxy.cluster.node import serving_proxy_only
         from proxy.server import Settings
 
-        settings = Settings(config=self.config, data_dir=self.data_dir, port=0, dashboard_port=0, drain_s=0.2)
-        node = await self._stack.enter_async_context(serving_proxy_only(settings))
-        self.member, self.addresses = node.member, node.addresses
+        where = {
+            "config": self.config,
+            "data_dir": self.data_dir,
+            "port": self._ports[0],
+            "dashboard_port": 0,
+        }
+        node = await self._stack.enter_async_context(serving_proxy_only(Settings(**where, drain_s=0.2)))
+        self.member = node.member
+        self._note(node.addresses)
 
     async def spawn(self):
         self.log = self.config.with_name("serve.log")
@@ -113,13 +119,10 @@ class Hub(Proxy):
     def write_policy(self, policy):
         super().write_policy(f"{policy}\n{self.table}")
 
-    async def run(self, trace_id):
-        await self.api("/api/budgets")  # which takes what waits in Redis
-        return await super().run(trace_id)
-
-    async def runs(self):
-        await self.api("/api/budgets")
-        return await super().runs()
+    async def api(self, path, *arguments, **options):
+        if path != "/api/budgets":
+            await super().api("/api/budgets")  # which takes what waits in Redis
+        return await super().api(path, *arguments, **options)
 
     async def budget(self):
         (budget,) = (await self.api("/api/budgets")).json["budgets"]
@@ -154,8 +157,12 @@ class Cluster(Hub):
     def url(self, *arguments, **where):
         return self.nodes[next(self._turns) % len(self.nodes)].url(*arguments, **where)
 
+    @property
+    def pipelines(self):
+        return [node.member.pipeline for node in self.nodes]
+
     async def idle(self):
-        await until(lambda: not any(n.member.pipeline.calls or n.member.pipeline.tasks for n in self.nodes))
+        await until(lambda: not any(pipeline.calls or pipeline.tasks for pipeline in self.pipelines))
 
 
 @asynccontextmanager

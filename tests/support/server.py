@@ -143,6 +143,11 @@ class Proxy:
     async def runs(self):
         return (await self.api("/api/runs")).json["runs"]
 
+    @property
+    def pipelines(self):
+        """Those that take the test's calls."""
+        return [self.server.pipeline]
+
     async def idle(self):
         """Returns when no call is in flight."""
         await until(lambda: not self.server.pipeline.calls)

@@ -1,6 +1,7 @@
 """Whatever dies, no answered call is lost and none is counted twice."""
 
 import asyncio
+import shutil
 import signal
 from contextlib import suppress
 
@@ -259,3 +260,58 @@ async def test_a_hubs_store_that_is_served_alone_closes_what_was_in_flight(clust
     await alone.stop()
     call.cancel()
     assert outcomes == ["crashed"]
+
+
+async def test_a_redis_that_comes_back_from_an_old_snapshot_is_filled_anew(cluster):
+    cluster.set_policy(BUDGET)
+    agent, redis = Agent(cluster, run="r", fields=SHORT), cluster.redis
+    await agent.step()
+    old = shutil.copytree(redis.folder, redis.folder.with_name("old"))
+    agent.say("Again.")
+    await agent.step()
+    await cluster.runs()
+    await redis.kill()
+    redis.folder = old
+    await redis.start()
+    await until(lambda: not cluster.server.pipeline._runs.channel.problem)
+    assert (await cluster.budget())["spent_usd"] == pytest.approx(2 * STEP_USD)
+    agent.say("Once more.")
+    await answered(agent)
+    assert agent.replies[-1].headers["x-loop-guard-steps"] == "3"
+    assert (await cluster.budget())["spent_usd"] == pytest.approx(3 * STEP_USD)
+
+
+async def test_what_a_store_spent_alone_counts_when_it_is_a_hub_again(cluster, provider, tmp_path):
+    cluster.set_policy(BUDGET)
+    await Agent(cluster, task="Stored by the hub.").step()
+    await Hub.stop(cluster)
+    await Agent(cluster, task="Left in Redis.").step()
+    alone = Proxy(tmp_path, provider, cluster.http)
+    await alone.start()
+    await Agent(alone).step()
+    await alone.stop()
+    cluster.write_policy(BUDGET)
+    await Hub.start(cluster)
+    assert [run["steps"] for run in await cluster.runs()] == [1, 1, 1]
+    assert (await cluster.budget())["spent_usd"] == pytest.approx(3 * STEP_USD)
+
+
+async def test_a_reply_that_a_dead_proxy_held_is_denied(unstarted, provider):
+    cluster, doomed = unstarted, unstarted.nodes[0]
+    cluster.write_policy('[defaults.tools.refund]\naction = "approve"')
+    await Hub.start(cluster)
+    await doomed.spawn()
+    provider.play(Turn(calls=[("refund", {})]))
+    call = asyncio.create_task(Agent(doomed).step())
+
+    async def waiting():
+        return [run for run in await cluster.runs() if run["state"] == "waiting"]
+
+    async def denials():
+        return [event for event in (await cluster.run(run["trace_id"]))["events"] if event["kind"] == "deny"]
+
+    (run,) = await eventually(waiting)
+    await doomed.stop(signal.SIGKILL)
+    await asyncio.gather(call, return_exceptions=True)
+    assert len(await eventually(denials)) == 1
+    assert not await waiting() and (await cluster.api("/api/approvals")).json["approvals"] == []

@@ -196,4 +196,4 @@ async def test_what_a_call_leaves_in_redis_expires_or_is_trimmed(cluster, provid
         while await redis.xlen("loop-guard:records"):
             await asyncio.sleep(0.02)
     lasting = {key.decode().split(":")[1] for key in await redis.keys() if await redis.ttl(key) == -1}
-    assert lasting == {"leases", "named", "ready", "records", "settings"}
+    assert lasting == {"leases", "named", "ready", "records", "settings", "takes"}
