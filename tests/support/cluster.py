@@ -122,6 +122,8 @@ class Hub(Proxy):
     async def api(self, path, *arguments, **options):
         if path != "/api/budgets":
             await super().api("/api/budgets")  # which takes what waits in Redis
+            if self.server and not self.process:
+                await asyncio.to_thread(self.server.store.flush)
         return await super().api(path, *arguments, **options)
 
     async def budget(self):

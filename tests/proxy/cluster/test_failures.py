@@ -308,7 +308,7 @@ async def test_a_reply_that_a_dead_proxy_held_is_denied(unstarted, provider):
         return [run for run in await cluster.runs() if run["state"] == "waiting"]
 
     async def denials():
-        return [event for event in (await cluster.run(run["trace_id"]))["events"] if event["kind"] == "deny"]
+        return [e for e in (await cluster.run(run["trace_id"]))["events"] if e["action"] == "deny"]
 
     (run,) = await eventually(waiting)
     await doomed.stop(signal.SIGKILL)
