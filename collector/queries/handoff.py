@@ -20,7 +20,7 @@ class CallInBrief:
     tool: str
     arguments: str
     result: str
-    outcome: Literal["ok", "failed", "repeated", "pending"]
+    outcome: Literal["ok", "failed", "repeated", "pending", "held", "denied"]
 
 
 @dataclass(kw_only=True)
@@ -48,7 +48,10 @@ class HistoryMessage:
 
 @dataclass(kw_only=True)
 class Handoff:
-    """`history` is the leading agent's last prompt, its reply and the results of that reply, uncut."""
+    """`history` is the leading agent's last prompt, its reply and the results of that reply, uncut.
+
+    A reply that was withheld from the agent is left out, or whoever goes on would carry out its calls.
+    """
 
     trace_id: str
     project: str
@@ -111,13 +114,16 @@ def _goal(opening: list[HistoryMessage]) -> str:
             break
         if message.role == "user" and message.text:
             asked.append(message.text)
-    return "\n\n".join(asked)
+    # Some agents have their whole task in the system prompt.
+    return "\n\n".join(asked or (message.text for message in opening if message.role == "system"))
 
 
 def _history(db: Reading, step: int) -> tuple[list[HistoryMessage], int]:
     row = step_row(db, step, "agent, system_key, reply_key")
-    results = dict.fromkeys(exchange.result_key for exchange in read_exchanges(db, [step]))
-    keys = [row["system_key"], *history_keys(db, row["agent"], step), row["reply_key"], *results]
+    exchanges = read_exchanges(db, [step])
+    results = dict.fromkeys(exchange.result_key for exchange in exchanges)
+    reply = b"" if any(exchange.use.withheld for exchange in exchanges) else row["reply_key"]
+    keys = [row["system_key"], *history_keys(db, row["agent"], step), reply, *results]
     keys = [key for key in keys if key]
     messages = db.messages(keys)
     kept = [_whole(messages[key]) for key in keys if key in messages]
@@ -141,7 +147,7 @@ def _in_brief(exchange: RawExchange) -> CallInBrief:
         tool=use.name,
         arguments=brief(exchange.arguments or use.arguments_excerpt),
         result=brief(exchange.result or ""),
-        outcome="pending"
+        outcome=(use.withheld or "pending")
         if use.pending
         else "failed"
         if use.failed

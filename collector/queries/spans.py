@@ -1,9 +1,11 @@
 """A run's spans in order of time: model calls, tool calls and what guards did."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from collector.queries.content import brief, call_in
 from collector.queries.reading import OF_RUN, Reading, reading_run
 from collector.queries.reported import REPORTED_COLUMNS, Reported, reported
 from collector.store import Store
@@ -65,6 +67,8 @@ class ToolUse:
     result_tokens: int
     repeats_step: int
     arguments_excerpt: str
+    withheld: Literal["", "held", "denied"] = ""
+    """Why the agent never got the reply with this call: it waits for approval, or was denied."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -124,6 +128,33 @@ TOOL_USES = f"""(
 )"""
 """The run's tool spans, and a pending one for each call that has no result yet."""
 
+# A decision can come many steps after its `wait`. A rule's denial has no `wait`, only a stop.
+_WITHHELD = f"""WITH rulings AS (SELECT * FROM events WHERE {OF_RUN} AND rule = 'tools')
+    SELECT agent, step, if(ref IN (SELECT ref FROM rulings WHERE kind = 'deny'), 'denied', 'held')
+    FROM rulings WHERE kind = 'wait' AND ref NOT IN (SELECT ref FROM rulings WHERE kind = 'approve')
+    UNION ALL SELECT agent, step, 'denied' FROM rulings WHERE kind = 'stop' AND subject != ''"""
+
+
+def mark_withheld(db: Reading, uses: Iterable[ToolUse]) -> None:
+    if pending := [use for use in uses if use.pending]:
+        reasons = {(agent, step): reason for agent, step, reason in db.rows(_WITHHELD)}
+        for use in pending:
+            use.withheld = reasons.get((use.agent, use.step), "")
+
+
+def _fill_in_pending(db: Reading, spans: dict[tuple[int, int], Span]) -> None:
+    """A call's excerpt is stored with its result. Until then, only the reply has its arguments."""
+    pending = {place: span for place, span in spans.items() if isinstance(span, ToolUse) and span.pending}
+    if not pending:
+        return
+    sql = f"SELECT seq, reply_key FROM model_spans WHERE {OF_RUN} AND list_contains($asking, seq)"
+    replies = dict(db.rows(sql, asking=[seq for seq, _ in pending]))
+    messages = db.messages(replies.values())
+    for (seq, index), use in pending.items():
+        if asked := call_in(messages.get(replies[seq]), index):
+            use.arguments_excerpt = brief(asked.arguments)
+    mark_withheld(db, pending.values())
+
 
 def run_spans(store: Store, trace_id: str, offset: int = 0, limit: int = SPANS_PER_PAGE) -> SpanPage:
     with reading_run(store, trace_id) as db:
@@ -154,6 +185,7 @@ def read_spans(db: Reading, offset: int, limit: int) -> SpanPage:
         for record in db.records(sql, **bounds):
             place = record.pop("seq"), record.pop("slot")
             found[place] = view(**record)
+    _fill_in_pending(db, found)
     return SpanPage(
         spans=[found[place] for place in places[:limit]],
         next_offset=offset + limit if len(places) > limit else None,

@@ -16,7 +16,7 @@ from collector.queries.content import (
 from collector.queries.difference import DiffLine, difference
 from collector.queries.reading import OF_RUN, NotFound, Reading, reading_run
 from collector.queries.run import RunFinding, read_findings
-from collector.queries.spans import MODEL_COLUMNS, TOOL_COLUMNS, TOOL_USES, ModelCall, ToolUse
+from collector.queries.spans import MODEL_COLUMNS, TOOL_COLUMNS, TOOL_USES, ModelCall, ToolUse, mark_withheld
 from collector.store import Store
 from loop_guard.records import KEY_BYTES
 
@@ -121,6 +121,7 @@ def read_exchanges(db: Reading, steps: list[int]) -> list[RawExchange]:
         result = result_in(messages.get(key), row.pop("result_index"))
         arguments = call.arguments if call else None
         exchanges.append(RawExchange(use=ToolUse(**row), arguments=arguments, result=result, result_key=key))
+    mark_withheld(db, (exchange.use for exchange in exchanges))
     return exchanges
 
 

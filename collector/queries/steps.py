@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from collector.queries.content import brief, call_in, split_keys
 from collector.queries.reading import OF_RUN, NotFound, Reading, reading_run
-from collector.queries.spans import MODEL_COLUMNS, TOOL_COLUMNS, TOOL_USES, ModelCall, ToolUse
+from collector.queries.spans import MODEL_COLUMNS, TOOL_COLUMNS, TOOL_USES, ModelCall, ToolUse, mark_withheld
 from collector.store import Store
 from loop_guard.calls import Message
 
@@ -108,6 +108,7 @@ def read_steps(db: Reading, offset: int, limit: int) -> list[Step]:
         if (use["pending"] or not use["arguments_excerpt"]) and (asked := call_in(message, index)):
             use["arguments_excerpt"] = brief(asked.arguments)
         tools[use["step"]].append(ToolUse(**use))
+    mark_withheld(db, (use for own in tools.values() for use in own))
     return [
         Step(
             call=ModelCall(**call),

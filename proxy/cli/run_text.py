@@ -27,7 +27,7 @@ def table(runs: Sequence[Json]) -> list[str]:
             compact(run["input_tokens"] + run["output_tokens"]),
             _cost(run),
             str(run["finding_count"] or ""),
-            _short(run["title"], 50),
+            _short(run["title"], 50) or "(no title)",
         )
         for run in runs
     ]
@@ -93,7 +93,7 @@ def _span(span: Json) -> str:
     if span["kind"] == "guard":
         return f"{span['action']} ({name}): {span['message']}"
     if span["kind"] == "tool":
-        marks = ["no result"] * span["pending"] + ["failed"] * span["failed"]
+        marks = [span["withheld"] or "no result"] * span["pending"] + ["failed"] * span["failed"]
         marks += [f"as in step {span['repeats_step']:,}"] if span["repeats_step"] else []
         arguments = _short(arguments_line(span["arguments_excerpt"]), EXCERPT_CHARS)
         return f"  {name}({arguments})  {', '.join(marks)}"
