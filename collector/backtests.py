@@ -6,10 +6,9 @@ from typing import Protocol
 from duckdb import DuckDBPyConnection
 
 from collector.contents import load_messages
-from collector.migrations import SPEND_BUCKET_US
 from collector.whole_runs import Choice, batches, chosen
 from loop_guard.backtest import PastRun, Report, backtest
-from loop_guard.budgets.ledger import LONGEST_US, Ledger
+from loop_guard.budgets.ledger import LONGEST_US, QUARTER_US, Ledger
 from loop_guard.config.schema import Config, Policy, Upstream, project_name
 from loop_guard.prices import Price, PriceBook
 from loop_guard.records import ModelSpan, RunOpened
@@ -18,7 +17,7 @@ from loop_guard.tool_rules import has_rules
 _REPLAYABLE = "pruned_spans = 0 AND agents > 0"
 _SPENT_BEFORE = f"""
     SELECT project, bucket_us, nusd FROM spend, (SELECT first_us FROM runs WHERE first_seq = ?)
-    WHERE project = ? AND bucket_us BETWEEN first_us - {LONGEST_US} AND first_us - {SPEND_BUCKET_US}
+    WHERE project = ? AND bucket_us BETWEEN first_us - {LONGEST_US} AND first_us - {QUARTER_US}
 """
 
 

@@ -11,7 +11,6 @@ from msgspec.structs import asdict, astuple
 
 from collector import deliveries
 from collector.contents import add_contents
-from collector.migrations import SPEND_BUCKET_US
 from collector.otlp.counting import Counting
 from collector.reading import select
 from collector.repair import repaired
@@ -19,6 +18,7 @@ from collector.seen import Seen
 from collector.summary import RunRow
 from collector.tables import TABLES, among, append
 from collector.tally import Tally
+from loop_guard.budgets.ledger import QUARTER_US
 from loop_guard.records import Audit, Content, Delivered, ModelSpan, Record, ReportedSpan
 
 MAX_CONTENT_BYTES = 32 << 20
@@ -106,7 +106,7 @@ def _add_spend(db: DuckDBPyConnection, spans: list[tuple[int, ModelSpan]], impor
     spend: Counter[tuple[str, int]] = Counter()
     for _, span in spans:
         if span.cost_nusd and span.trace_id not in imported:
-            spend[span.project, max(span.at_us, 0) // SPEND_BUCKET_US * SPEND_BUCKET_US] += span.cost_nusd
+            spend[span.project, max(span.at_us, 0) // QUARTER_US * QUARTER_US] += span.cost_nusd
     if not spend:
         return
     merge = """

@@ -1,7 +1,10 @@
 """The store's format. A store's format number is how many of `MIGRATIONS` it has had.
 
 A new field of a record or of `RunRow` needs no migration: its column is added when the store is opened.
+No migration reads those classes, so each does the same in every later release.
 """
+
+from pathlib import Path
 
 from duckdb import ConstantExpression, DuckDBPyConnection
 from msgspec import Struct, structs, to_builtins
@@ -10,35 +13,14 @@ from collector.errors import StoreError
 from collector.summary import RunRow
 from collector.tables import TABLES, column_list, column_types
 
-SPEND_BUCKET_US = 15 * 60 * 1_000_000
-"""Every time zone's hours start on a multiple of this."""
-
 _DERIVED: dict[type[Struct], str] = {RunRow: "runs"} | dict(TABLES.items())
 
 
 def _create_tables(db: DuckDBPyConnection) -> None:
-    for struct, table in TABLES.items():
-        db.execute(f"CREATE TABLE {table} (seq BIGINT, {column_list(struct)})")
-    db.execute(f"CREATE TABLE runs ({column_list(RunRow)})")
-    db.execute("""
-        CREATE TABLE contents (
-            seq BIGINT, trace_id VARCHAR, key_prefix BIGINT, key BLOB, size_bytes BIGINT, body BLOB
-        );
-        CREATE TABLE spend (project VARCHAR, bucket_us BIGINT, nusd HUGEINT);
-        CREATE TABLE progress AS SELECT 0::BIGINT AS journal_position, 0::BIGINT AS seq;
-        CREATE TABLE store_format AS SELECT 0 AS format;
-    """)
+    db.execute(Path(__file__).with_name("format_1.sql").read_text(encoding="utf-8"))
 
 
-def _add_project_keys(db: DuckDBPyConnection) -> None:
-    db.execute("""
-        CREATE TABLE project_keys (
-            id VARCHAR, digest VARCHAR, project VARCHAR, name VARCHAR, created_us BIGINT, revoked_us BIGINT
-        )
-    """)
-
-
-MIGRATIONS = (_create_tables, _add_project_keys)
+MIGRATIONS = (_create_tables,)
 
 
 def migrate(db: DuckDBPyConnection) -> None:

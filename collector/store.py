@@ -16,10 +16,10 @@ from collector import contents, copies, deliveries, keys, reading, removal, rete
 from collector.database import FILE_NAME, Database, lock_folder, size_on_disk
 from collector.errors import StoreError, StoreLockedError, first_line
 from collector.intake import Intake
-from collector.migrations import SPEND_BUCKET_US
 from collector.seen import Seen
 from collector.summary import RunRow
 from collector.writer import Subscriber, Writer
+from loop_guard.budgets.ledger import QUARTER_US
 from loop_guard.calls import Message
 from loop_guard.config.schema import Retention
 from loop_guard.records import Audit, Delivered, Event, ModelSpan, Record
@@ -151,7 +151,7 @@ class Store:
         """Project, start and nano-dollars of each quarter of an hour, from the one that holds `at_us`."""
         query = "SELECT project, bucket_us, nusd FROM spend WHERE bucket_us > ? ORDER BY bucket_us, project"
         with self._current() as db:
-            return db.execute(query, [at_us - SPEND_BUCKET_US]).fetchall()
+            return db.execute(query, [at_us - QUARTER_US]).fetchall()
 
     def load_named_runs(self) -> list[str]:
         """The ids of those that a client named."""

@@ -16,6 +16,7 @@ from loop_guard.config.schema import Config, Policy, Total
 from loop_guard.money import to_nusd
 
 QUARTER_US = 15 * 60 * 1_000_000
+"""Spend is kept and stored by this unit. Every time zone's hours start on a multiple of it."""
 LONGEST_US = 32 * 96 * QUARTER_US
 """No budget looks further back."""
 PERIODS = ("hourly_budget_usd", "daily_budget_usd", "monthly_budget_usd")

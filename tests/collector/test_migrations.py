@@ -8,7 +8,10 @@ import duckdb
 import pytest
 
 from collector import migrations
+from collector.keys import ProjectKey
 from collector.store import Store, StoreError
+from collector.summary import RunRow
+from collector.tables import TABLES, column_list
 from loop_guard import records as r
 from tests.support.stored import T0, content, query, runs, span, texts
 
@@ -24,6 +27,7 @@ RUN = [
     r.Event(*HEAD, "stop", "human", steps=(1,)),
     r.Audit(*HEAD, "stop"),
 ]
+KEY = ProjectKey("lgk_id", "digest", "p", "name", T0)
 
 
 def keep_current_format():
@@ -31,6 +35,7 @@ def keep_current_format():
     with tempfile.TemporaryDirectory() as folder:
         with Store(Path(folder)) as store:
             store.write([content("stored"), *RUN])
+            store.save_key(KEY, r.Audit("", "p", T0, "create_key"))
         with Store(Path(folder)) as store:
             store.write(
                 [content("journaled", "b"), span("b"), r.CallStarted("b", "p", T0, "s2", cost_nusd=5)]
@@ -51,6 +56,15 @@ def test_a_store_of_each_format_opens_whole_and_goes_on(tmp_path, number):
         assert {run: row.state for run, row in runs(store).items()} == {"a": "stopped", "b": "error"}
         assert texts(store) == ["journaled", "stored"]
         assert store.spend_since(0) == [("p", T0, 35)]
+        assert store.load_keys() == [KEY]
+
+
+@pytest.mark.parametrize(("struct", "table"), [*TABLES.items(), (RunRow, "runs")])
+def test_the_migrations_lead_to_the_columns_of_todays_records(store, struct, table):
+    """A field that is moved, removed, retyped or added to a nested struct needs a migration."""
+    expected = duckdb.connect().execute(f"CREATE TABLE wanted ({column_list(struct)}); DESCRIBE wanted")
+    stored = [column[:2] for column in query(store, f"DESCRIBE {table}") if column[0] != "seq"]
+    assert stored == [column[:2] for column in expected.fetchall()]
 
 
 def changed_store(data_dir, sql):

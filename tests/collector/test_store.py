@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from collector.store import Store, StoreError, StoreLockedError
 from loop_guard import records as r
+from loop_guard.budgets.ledger import QUARTER_US
 from loop_guard.calls import Message
 from tests.support.stored import T0, content, query, runs, span, texts
 
-QUARTER_US = 15 * 60 * 1_000_000
 ROOT = Path(__file__).parents[2]
 
 
@@ -173,6 +173,7 @@ def test_a_reply_that_waited_for_approval_at_the_end_waits_no_more(tmp_path):
 KILLED = """
 import itertools, pathlib, sys
 import collector.journal, collector.writer
+from loop_guard.budgets.ledger import QUARTER_US
 from collector.store import Store
 from loop_guard.records import CallStarted
 from tests.support.stored import T0, content, span
