@@ -234,10 +234,7 @@ class Engine:
         return None
 
     def tell_once(self, arrival: Arrival, verdict: Verdict) -> None:
-        if (
-            verdict.action != "wait"
-            and ("would_stop", verdict.rule, verdict.subject) not in arrival.run.told
-        ):
+        if verdict.action != "wait" and ("would_stop", verdict.rule, verdict.subject) not in arrival.run.told:
             self.tell(arrival, "would_stop", verdict, arrival.at_us)
 
     def _nudge(self, arrival: Arrival, verdict: Verdict) -> None:

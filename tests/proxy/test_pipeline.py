@@ -10,13 +10,9 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from tests.support.agent import PATHS, Agent
+from tests.support.agent import PATHS, Agent, ask
 from tests.support.replies import APIS, Turn, responses
 from tests.support.server import MODEL, spans, until
-
-
-def ask(text="hi", **fields):
-    return {"model": MODEL, "messages": [{"role": "user", "content": text}], **fields}
 
 
 def limit_in(body):
@@ -82,7 +78,8 @@ async def test_a_models_own_maximum_is_learnt_from_one_rejection(proxy, provider
 
 async def test_the_other_field_is_tried_when_one_is_not_supported(proxy, provider):
     proxy.set_policy("[defaults]\nmax_output_tokens = 500")
-    words = "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."
+    words = "Unsupported parameter: 'max_tokens' is not supported with this model. "
+    words += "Use 'max_completion_tokens' instead."
     provider.script = lambda s: (
         web.json_response({"error": {"message": words}}, status=400)
         if "max_tokens" in s.json

@@ -13,7 +13,7 @@ import trustme
 from aiohttp import web
 
 from proxy import bodies, pipeline
-from tests.support.agent import PATHS, Agent
+from tests.support.agent import PATHS, Agent, ask
 from tests.support.provider import scripted_provider
 from tests.support.replies import APIS, Turn, chat
 from tests.support.server import KEY, MODEL, spans, until
@@ -26,10 +26,6 @@ else:
 TEXT = "é漢🙂\u2028 done"
 CODINGS = {"gzip": gzip.compress, "br": brotli.compress, "zstd": zstd.compress}
 BUDGET = "[defaults]\nrun_budget_usd = 5"
-
-
-def ask(text="hi", **fields):
-    return {"model": MODEL, "messages": [{"role": "user", "content": text}], **fields}
 
 
 async def model_span(proxy, trace_id):

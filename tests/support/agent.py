@@ -12,6 +12,11 @@ PATHS = {
 }
 
 
+def ask(text="hi", **fields):
+    """The body of a first call, for Chat Completions."""
+    return {"model": MODEL, "messages": [{"role": "user", "content": text}], **fields}
+
+
 class Agent:
     """`only_new` sends what is new and names the previous reply. `fields` go in every request."""
 

@@ -7,8 +7,9 @@ from loop_guard.budgets.ledger import TOTAL, period
 from loop_guard.money import to_nusd
 from loop_guard.records import CallStarted, Event, ModelSpan
 from loop_guard.settle import Ending
+from tests.support.offline import NOON_US
 from tests.support.replies import Turn
-from tests.support.scripted import NOON_US, Scripted, user
+from tests.support.scripted import Scripted, user
 from tests.support.server import MODEL
 
 HOUR_US = 3600 * 1_000_000
@@ -112,7 +113,8 @@ def test_a_day_in_tokyo_opens_at_its_midnight():
 
 
 def test_the_hold_uses_the_long_context_tier():
-    tier = "[prices.big]\ninput = 3\noutput = 15\ntiers = [{above_input_tokens = 200000, input = 6, output = 22.5}]"
+    tier = "[prices.big]\ninput = 3\noutput = 15\n"
+    tier += "tiers = [{above_input_tokens = 200000, input = 6, output = 22.5}]"
     s = Scripted(f"[defaults]\nrun_budget_usd = 50\n{tier}")
     arrival = s.place({"model": "big", "max_tokens": 1000, "messages": [user("go")]})
     arrival.input_tokens = 200_001
