@@ -1,5 +1,7 @@
 """The command line. Each command has a module, and imports what is heavy only when it runs."""
 
+from typing import Annotated
+
 import typer
 
 from proxy.cli import (
@@ -54,6 +56,23 @@ app.command()(export.sql)
 app.command()(store.delete)
 app.command()(store.backup)
 app.command()(store.compact)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"loop-guard {version('loop-guard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_a_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Typer takes the program's own options from this signature."""
 
 
 def main() -> None:
