@@ -57,9 +57,9 @@ def resume(
 
     scope = _scope(run, project, everything)
     if not 0 <= budget <= 1_000_000:
-        fail("--budget must be an amount from 0 to 1,000,000.")
+        fail("--budget must be an amount from 0 to 1,000,000.", code=2)
     if (budget or steps) and not run:
-        fail("Only a run can be granted money or steps. For a project, raise its limit.")
+        fail("Only a run can be granted money or steps. For a project, raise its limit.", code=2)
     server = need_server(data_path(data_dir))
     if not run:
         server.request("POST", f"{scope}/resume")
@@ -137,7 +137,7 @@ def audit(
 
 def _scope(run: str, project: str, everything: bool) -> str:
     if bool(run) + bool(project.strip()) + everything != 1:
-        fail("Give one of RUN, --project P and --all.")
+        fail("Give one of RUN, --project P and --all.", code=2)
     # With its dots as they are, a project named `..` would be read as a part of the path.
     name = quote(project, safe="").replace(".", "%2E")
     return _run_path(run) if run else "/api/everything" if everything else f"/api/projects/{name}"
@@ -145,7 +145,7 @@ def _scope(run: str, project: str, everything: bool) -> str:
 
 def _run_path(run: str) -> str:
     if not (run.isascii() and run.isalnum()):
-        fail("Give a run's id, the start of it, or `last`.")
+        fail("Give a run's id, the start of it, or `last`.", code=2)
     return f"/api/runs/{run}"
 
 

@@ -40,15 +40,19 @@ async def test_mistakes_get_one_line(proxy):
         "stop": "Give one of",
         "stop last --all": "Give one of",
         "stop ../everything": "Give a run's id",
-        "stop abc": "No run has the id abc",
         "resume last --budget nan": "--budget must be",
         "resume --all --steps 3": "Only a run can be granted",
+    }
+    failures = {
+        "stop abc": "No run has the id abc",
         "resume --project shop": "is not stopped",
         "handoff last": "There are no runs yet",
     }
-    for words, problem in mistakes.items():
+    for words, problem in (mistakes | failures).items():
         code, output = await command(proxy, *words.split())
-        assert (code, problem in output, output.count("\n")) == (1, True, 1), words
+        assert (code, problem in output, output.count("\n")) == (2 if words in mistakes else 1, True, 1), (
+            words
+        )
     assert "Check its name" in (await command(proxy, "stop", "--project", "shpo"))[1]
     await proxy.stop()
     assert "No server runs" in (await command(proxy, "stop", "--all"))[1]
