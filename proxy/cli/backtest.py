@@ -94,7 +94,8 @@ def _summary(project: str, report: "Report") -> Iterator[str]:
         tokens, good = sum(stop.saved_tokens for stop in stops), sum(stop.finished_well for stop in stops)
         saved = f"{about}{dollars(_saved_nusd(stops))} and {compact(tokens)} tokens"
         yield f"This policy would have stopped {len(stops):,} of them, and saved {saved}."
-        yield f"It would have stopped {good:,} of the {report.finished_well:,} that had finished well."
+        if report.finished_well:
+            yield f"It would have stopped {good:,} of the {report.finished_well:,} that had finished well."
     else:
         yield "This policy would have stopped none of them."
     if report.cut_results:
@@ -124,7 +125,7 @@ def _stops(stops: "list[Stop]") -> Iterator[str]:
     for stop in stops[:STOPS_SHOWN]:
         saved = "no price" if stop.saved_nusd is None else dollars(stop.saved_nusd)
         step, well = f"{stop.step:,} of {stop.steps:,}", "yes" if stop.finished_well else "no"
-        runs.append((stop.trace_id[:12], step, _cause(stop), saved, well, stop.title[:50]))
+        runs.append((stop.trace_id[:12], step, _cause(stop), saved, well, stop.title[:50] or "(no title)"))
     yield from ["", *table(rules), "", *table(runs)]
     if len(stops) > STOPS_SHOWN:
         yield f"These {STOPS_SHOWN} save the most. `--json` lists all {len(stops):,}, each with its reason."

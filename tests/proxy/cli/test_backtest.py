@@ -118,3 +118,10 @@ def test_a_mistake_is_named(tmp_path, option, cause):
     desk.take_in(transcript("a"))
     result = desk.run("backtest", "--project=imported", option)
     assert result.exit_code == 1 and cause in result.stderr
+
+
+def test_the_report_leaves_out_good_runs_when_there_were_none(tmp_path):
+    desk = Desk(tmp_path)
+    desk.take_in(transcript("a", "b", "c", success=False))
+    told = desk.run("backtest", "--project=imported", "--set=max_steps=1").stdout
+    assert "would have stopped 1 of them" in told and "had finished well" not in told
