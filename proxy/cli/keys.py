@@ -30,6 +30,7 @@ def create(
     if not as_json:
         note = f'This key, {made["id"]}, is for the project "{made["project"]}". It cannot be shown again.'
         typer.echo(note, err=True)
+        typer.echo("In place of an API key, it works with each upstream that has a key_env.", err=True)
 
 
 @app.command("list")

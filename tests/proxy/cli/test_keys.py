@@ -8,7 +8,7 @@ from tests.support.people import audit, command
 
 async def made(proxy, *arguments):
     code, output = await command(proxy, "keys", "create", *arguments)
-    assert code == 0 and "cannot be shown again" in output
+    assert code == 0 and "cannot be shown again" in output and "key_env" in output
     return output.split()[0]
 
 
