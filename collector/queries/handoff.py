@@ -23,21 +23,21 @@ class CallInBrief:
     outcome: Literal["ok", "failed", "repeated", "pending", "held", "denied"]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class HistoryCall:
     id: str
     name: str
     arguments: str
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class HistoryResult:
     call_id: str
     text: str
     is_error: bool
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class HistoryMessage:
     role: Role
     text: str
