@@ -32,7 +32,7 @@ async def kills(folder, rounds=50):
         await proxy.spawn()
         load = asyncio.create_task(traffic.drive(10**6))
         for round_ in range(rounds):
-            await asyncio.sleep(traffic.dice.uniform(0.05, 2))
+            await asyncio.sleep(traffic.dice.uniform(0.2, 2))
             await proxy.stop(signal.SIGKILL)
             began = time.monotonic()
             await proxy.spawn()

@@ -134,7 +134,7 @@ def calls(dice, store):
         whole = WORDINGS[api](a_turn(dice), {"model": MODEL})[0]
         reply = reader.read_reply(json.dumps(damaged(whole, dice, rate)).encode())
         s.end(arrival, Ending(outcome="ok", duration_ms=5, status=200, reply=reply))
-        agent._take(whole)
+        agent.take(whole)
         (agent.answer if agent.calls else agent.say)(dice.choice(TEXTS))
     before = state_of(s.engine)
     s.restart()

@@ -69,6 +69,6 @@ async def soak(calls, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=300_000)
+    parser.add_argument("--calls", type=int, default=350_000)
     parser.add_argument("--seed", type=int, default=1)
     asyncio.run(soak(**vars(parser.parse_args())))

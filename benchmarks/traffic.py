@@ -128,6 +128,9 @@ class Traffic:
                 ) as got:
                     received = await self._read(got, entry)
         except (aiohttp.ClientError, TimeoutError) as error:
+            if isinstance(error, aiohttp.ClientConnectorError):
+                entry.mishap = "server down"
+                await asyncio.sleep(0.2)
             self.faults["a call hung"] += isinstance(error, TimeoutError) and entry.mishap != "hang-up"
             return Got(0, {}, b"")
         finally:
@@ -216,7 +219,8 @@ class Traffic:
         faults["a call is still in flight"] += flying
         faults["enforced spend is not the sum of the spans"] += enforced_nusd not in (None, total_nusd)
         self._compare(spans, crashed)
-        print(f"{len(self.entries):,} calls, {len(rows):,} spans, {len(conversations):,} runs with a step")
+        made = sum(entry.mishap != "server down" for entry in self.entries)
+        print(f"{made:,} calls, {len(rows):,} spans, {len(conversations):,} runs with a step")
 
     def _compare(self, spans, crashed):
         lines = defaultdict(lambda: [0, 0, 0])
