@@ -101,21 +101,27 @@ class Exchange:
             headers = stream_headers(source, call)
             headers.update(call.headers())
         reply = await self.begin(source.status, headers if call else CIMultiDict(onward(source.headers)))
-        read, transport = source.content.readany, self._request.transport
+        transport, waiting = self._request.transport, list[bytes]()
         chunked = "transfer-encoding" in reply.headers
-        while chunk := await read():
+
+        def take(chunk: bytes) -> bool:
+            """False when what is to be sent has to wait."""
             if passed := (call.feed(chunk) if call else chunk):
-                if call and call.saving:
-                    await call.saved()
+                idle = transport and not transport.get_write_buffer_size() and not transport.is_closing()
+                if not (transport and idle and chunked) or (call and call.saving):
+                    waiting.append(passed)
+                    return False
                 self._last_sent = passed
-                if (
-                    chunked
-                    and transport
-                    and not (transport.get_write_buffer_size() or transport.is_closing())
-                ):
-                    transport.write(_chunk(passed))  # the usual case, at a fraction of aiohttp's cost
-                else:
-                    await reply.write(passed)
+                transport.write(_chunk(passed))
+            return True
+
+        await source.pour(take)
+        while waiting:
+            if call:
+                await call.saved()
+            self._last_sent = waiting.pop()
+            await reply.write(self._last_sent)
+            await source.pour(take)
         rest = call.close_stream() if call else b""
         if call and call.saving:
             await call.saved()

@@ -8,7 +8,7 @@ import asyncio
 import os
 import ssl
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Protocol
 
@@ -33,6 +33,18 @@ class CancelledUnsent(asyncio.CancelledError):
 
 
 class _Handler(ResponseHandler):
+    on_news: Callable[[], None] | None = None
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if data and self.on_news:
+            self.on_news()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        if self.on_news:
+            self.on_news()
+
     def expect_reply(self, has_body: bool) -> None:
         """One parser serves a connection for as long as it can."""
         if self._parser is None or self._skip_payload == has_body:
@@ -64,6 +76,37 @@ class Source:
         content: aiohttp.StreamReader,
     ) -> None:
         self._connection, self.status, self.headers, self.content = connection, status, headers, content
+
+    async def pour(self, take: Callable[[bytes], bool]) -> None:
+        """Gives `take` each chunk until it returns False or the body ends.
+
+        It is called as the socket delivers: waking a task for each event would double a stream's CPU.
+        """
+        content, protocol = self.content, self._connection.protocol
+        if not isinstance(content, aiohttp.StreamReader) or not isinstance(protocol, _Handler):
+            while (chunk := await content.readany()) and take(chunk):
+                pass
+            return
+        paused = asyncio.get_running_loop().create_future()
+
+        def on_news() -> None:
+            if paused.done():
+                return None
+            try:
+                while chunk := content.read_nowait():
+                    if not take(chunk):
+                        return paused.set_result(None)
+                if content.is_eof():
+                    paused.set_result(None)
+            except Exception as error:
+                paused.set_exception(error)
+
+        protocol.on_news = on_news
+        try:
+            on_news()
+            await paused
+        finally:
+            protocol.on_news = None
 
     def __enter__(self) -> "Source":
         return self
