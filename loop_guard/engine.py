@@ -10,7 +10,7 @@ from typing import Protocol
 
 from loop_guard import edits, findings, guards
 from loop_guard.arrival import Arrival, Hold, Incoming
-from loop_guard.budgets.keeper import Budgets
+from loop_guard.budgets.keeper import Budgets, cost_if_lost
 from loop_guard.budgets.ledger import PERIODS, TOTAL, Ledger
 from loop_guard.calls import Splice
 from loop_guard.config.schema import Config
@@ -120,11 +120,8 @@ class Engine:
             started = CallStarted(
                 run.trace_id, run.project, arrival.at_us, arrival.span_id, arrival.agent.number, arrival.model
             )
-            started.input_tokens, started.output_tokens = arrival.input_tokens, hold.output_tokens
-            if hold.nusd:
-                started.cost_nusd = hold.nusd
-            elif arrival.price:
-                started.cost_nusd = arrival.price.worst_case(arrival.input_tokens, "")[0]
+            started.input_tokens = arrival.input_tokens
+            started.output_tokens, started.cost_nusd = cost_if_lost(arrival, hold)
             arrival.facts.append(started)
         return self.write(arrival) or not arrival.under_budget
 

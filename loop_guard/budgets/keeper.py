@@ -12,6 +12,8 @@ from loop_guard.runs import Run
 MAX_MODELS_REMEMBERED = 1024
 UNLIMITED_REPLY_TOKENS = 16_000
 """Held for a compaction, which takes no output limit."""
+LOST_REPLY_TOKENS = 128_000
+"""A request with no limit holds a whole context window, which would let one crash empty a budget."""
 
 
 def project_meters(ledger: Ledger, policy: Policy, run: Run, now_us: int) -> list[Meter]:
@@ -20,6 +22,18 @@ def project_meters(ledger: Ledger, policy: Policy, run: Run, now_us: int) -> lis
         limit = to_nusd(policy.run_budget_usd) + run.granted_nusd
         meters.insert(0, Meter(run.project, "run_budget_usd", limit, run.spent_nusd, run.held_nusd))
     return meters
+
+
+def cost_if_lost(arrival: Arrival, hold: Hold) -> tuple[int, int | None]:
+    """Output tokens and money to charge if we die before the call has ended."""
+    request, price = arrival.request, arrival.price
+    if price is None or not hold.nusd:
+        return 0, price.worst_case(arrival.input_tokens, "")[0] if price else None
+    tokens = min(hold.output_tokens, request.output_limit or LOST_REPLY_TOKENS)
+    if tokens == hold.output_tokens:
+        return tokens, hold.nusd
+    token_nusd = price.worst_case(arrival.input_tokens, request.cache_write, arrival.media)[1]
+    return tokens, hold.nusd - int((hold.output_tokens - tokens) * token_nusd * request.choices)
 
 
 class Budgets:

@@ -102,6 +102,15 @@ def test_no_interleaving_passes_a_ceiling_or_loses_count(seed):
         assert (run.spent_nusd, run.held_nusd, run.in_flight) == (totals["run", run.trace_id, 0], 0, 0)
 
 
+def test_a_crash_does_not_charge_a_whole_context_window():
+    s = Scripted("[defaults]\ndaily_budget_usd = 50")
+    arrival = s.place([user("go")])
+    s.admit(arrival)
+    (started,) = s.of(CallStarted)
+    assert arrival.hold.nusd > to_nusd(15)
+    assert started.cost_nusd == pytest.approx(to_nusd(1.92), rel=0.001)
+
+
 def test_a_day_in_tokyo_opens_at_its_midnight():
     s = Scripted('[defaults]\ndaily_budget_usd = 0.3\ntimezone = "Asia/Tokyo"')
     s.step([user("go")], Turn("Done.", output_tokens=19_900))
