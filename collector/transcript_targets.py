@@ -38,7 +38,9 @@ def _bucket(settings: Transcripts) -> Put:
         from obstore.exceptions import BaseError
         from obstore.store import S3Store
     except ImportError:
-        raise ValueError("[transcripts] names a bucket, which needs: pip install 'loop-guard[s3]'") from None
+        raise ValueError(
+            "[transcripts] names a bucket, which needs, in the clone: pip install '.[s3]'"
+        ) from None
     # With no credentials the library would ask the machine's metadata service, which nobody configured.
     if not settings.instance_role and not any(map(os.environ.get, _CREDENTIAL_VARIABLES)):
         raise ValueError(

@@ -6,9 +6,8 @@ from datetime import datetime
 from typing import Literal
 
 from collector.queries.content import brief, call_in
-from collector.queries.reading import OF_RUN, Reading, reading_run
+from collector.queries.reading import OF_RUN, Reading
 from collector.queries.reported import REPORTED_COLUMNS, Reported, reported
-from collector.store import Store
 from loop_guard.records import CostSource, EventKind, Outcome, SpanKind, Validation
 
 SPANS_PER_PAGE = 1000
@@ -154,11 +153,6 @@ def _fill_in_pending(db: Reading, spans: dict[tuple[int, int], Span]) -> None:
         if asked := call_in(messages.get(replies[seq]), index):
             use.arguments_excerpt = brief(asked.arguments)
     mark_withheld(db, pending.values())
-
-
-def run_spans(store: Store, trace_id: str, offset: int = 0, limit: int = SPANS_PER_PAGE) -> SpanPage:
-    with reading_run(store, trace_id) as db:
-        return read_spans(db, offset, limit)
 
 
 def read_spans(db: Reading, offset: int, limit: int) -> SpanPage:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from loop_guard.arrival import Incoming
 from loop_guard.grouping.search import TASK_MIN_CHARS, Caller, Place
-from loop_guard.history import ASSISTANT, SUMMARY, History, person_text
+from loop_guard.history import ASSISTANT, SUMMARY, SYSTEM, History, person_text
 from loop_guard.records import AgentKind, AgentStarted, AskedCall
 from loop_guard.runs import Agent, Run, Tip
 from loop_guard.toolsets import parse_arguments, strings_in
@@ -171,9 +171,10 @@ def note_purpose(incoming: Incoming) -> None:
 
 
 def title_of(history: History) -> str:
-    """The last thing that a person said."""
+    """The last thing that a person said or, for an agent that has no more than that, its first entry."""
     texts = (person_text(history.message(entry)) for entry in reversed(range(history.asked_until())))
-    return " ".join(next(filter(None, texts), "").removeprefix(_TASK_LABEL)[:2000].split())
+    first = history.message(0).text if len(history.keys) == 1 and history.keys[0][0] == SYSTEM else ""
+    return " ".join(next(filter(None, texts), first).removeprefix(_TASK_LABEL)[:2000].split())
 
 
 def _is_about(task: str, tip: Tip, asked: AskedCall) -> bool:

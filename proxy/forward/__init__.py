@@ -20,7 +20,7 @@ class ForwardError(Exception):
 
 
 def check_installed() -> None:
-    install = "pip install 'loop-guard[forward]'"
+    install = "pip install '.[forward]' (in loop-guard's clone)"
     if sys.version_info < (3, 12):
         raise ForwardError(
             "The forward proxy needs Python 3.12 or later, and this loop-guard runs on 3.11. "

@@ -20,4 +20,4 @@ async def test_serve_says_what_to_install(unstarted):
 async def test_run_says_so_too_and_starts_no_command(proxy):
     code, output, errors = await run(proxy, "--forward", "--", sys.executable, "-c", "print('started')")
     assert (code, output) == (125, "")
-    assert "loop-guard[forward]" in errors
+    assert ".[forward]" in errors
