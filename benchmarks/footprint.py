@@ -99,7 +99,7 @@ async def main(large_store=None):
         if large_store:
             await start_and_idle(bench, "Large store", large_store)
         await open_streams(bench)
-        for steps in (1, 500, 1000, 2000):
+        for steps in (1, 500, 1000):
             await storage(bench, steps)
 
 

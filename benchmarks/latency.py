@@ -98,7 +98,9 @@ async def main(checks=None):
                     url,
                     model,
                 ):
-                    await report(Gateway(name, process, url.removesuffix("/v1/chat/completions"), model))
+                    await report(
+                        Gateway(name, process, url.removesuffix("/v1/chat/completions"), model, peers.KEY)
+                    )
 
 
 if __name__ == "__main__":

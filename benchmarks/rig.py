@@ -34,6 +34,7 @@ class Gateway:
     process: psutil.Process
     url: str
     model: str = MODEL
+    key: str = KEY
 
     def cpu_s(self):
         return sum(sum(p.cpu_times()[:2]) for p in [self.process, *self.process.children(recursive=True)])
@@ -105,7 +106,11 @@ class Rig:
         self._replies["any"] = reply
 
     def post(self, gateway, request, api="chat", name="any"):
-        headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}", "user-agent": name}
+        headers = {
+            "content-type": "application/json",
+            "authorization": f"Bearer {gateway.key}",
+            "user-agent": name,
+        }
         return self.http.post(gateway.url + PATHS[api], data=request, headers=headers)
 
     async def play(self, gateway, api, run):
