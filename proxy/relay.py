@@ -89,8 +89,10 @@ class Relay:
             ).wait_for(held)
         call = await pipeline.admit(incoming, endpoint, client.stop_status)
         pipeline.admissions.add(perf_counter() - arrived)
-        if isinstance(call, Answer):
-            return response(call)
+        return response(call) if isinstance(call, Answer) else await self._see_through(exchange, call)
+
+    async def _see_through(self, exchange: Exchange, call: Call) -> web.StreamResponse:
+        """However it goes, the call ends and its hold is released."""
         try:
             return await self._forward(exchange, call)
         except (asyncio.CancelledError, CutOff) as error:
@@ -107,7 +109,7 @@ class Relay:
                 call.end("error", message, sent=not upstreams.never_sent(error))
             return exchange.fail(message, call.headers())
         finally:
-            pipeline.close(call)
+            self._pipeline.close(call)
 
     async def _forward(self, exchange: Exchange, call: Call) -> web.StreamResponse:
         approvals = self._pipeline.approvals
