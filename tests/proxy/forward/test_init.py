@@ -12,7 +12,7 @@ def no_mitmproxy(monkeypatch):
 
 
 async def test_serve_says_what_to_install(unstarted):
-    with pytest.raises(StartError, match=r"pip install 'loop-guard\[forward\]'") as caught:
+    with pytest.raises(StartError, match=r"pip install '\.\[forward\]'") as caught:
         await unstarted.start(forward_port=0)
     assert ("Python 3.12" in str(caught.value)) == (sys.version_info < (3, 12))
 
