@@ -172,7 +172,8 @@ class Upstreams:
                 start += f"Proxy-Authorization: {credentials}\r\n"
             head = b"".join([start.encode(errors="surrogateescape"), *lines])
             if isinstance(body, bytes):
-                protocol.transport.writelines((head + b"\r\n", body))
+                # asyncio, from 3.12, never finishes sending an empty piece.
+                protocol.transport.writelines((head, b"\r\n", body) if body else (head, b"\r\n"))
                 return await _reply(connection, protocol)
             return await _reply_to_upload(connection, protocol, head, body)
         except BaseException:
