@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from collector.queries.period import now_us
+from collector.clock import now_us
 from collector.queries.reading import moment
 from dashboard.control import Meter
 from dashboard.services import Services, Using

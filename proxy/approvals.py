@@ -8,6 +8,7 @@ import asyncio
 import secrets
 from dataclasses import dataclass, field
 
+from collector.clock import now_us
 from dashboard.control import Approval
 from loop_guard import tool_rules
 from loop_guard.arrival import Arrival, Incoming
@@ -19,7 +20,6 @@ from loop_guard.guards.verdict import Verdict
 from loop_guard.records import Audit, EventKind
 from loop_guard.settle import Settled
 from loop_guard.tool_rules import Ruling
-from proxy.clock import now_us
 from proxy.refusals import Answer
 
 SILENCE_S = 50.0

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from collector.clock import now_us
 from loop_guard.arrival import Arrival, Ask
 from loop_guard.calls import Reply
 from loop_guard.engine import Engine
@@ -12,7 +13,6 @@ from loop_guard.money import to_usd
 from loop_guard.records import Outcome
 from loop_guard.settle import Ending, Settled
 from loop_guard.tool_rules import enforced
-from proxy.clock import now_us
 from proxy.refusals import stop_message
 from proxy.wire import encoding, limits
 from proxy.wire.base import Changes, StreamReader, UnreadableError, Wire

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import msgspec
 
 from collector.backtests import try_policy
+from collector.clock import now_us
 from collector.store import Store
 from collector.whole_runs import Choice
 from dashboard.control import Approval, Backtest, Halt, Refused, Via, WouldStop
@@ -19,7 +20,6 @@ from loop_guard.money import dollars
 from loop_guard.records import Audit, Event, EventKind, Record
 from loop_guard.runs import Run
 from proxy.addresses import base_urls
-from proxy.clock import now_us
 from proxy.pipeline import Pipeline
 
 log = logging.getLogger("loop_guard")

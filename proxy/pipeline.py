@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from collector.clock import now_us
 from collector.store import Store, StoreError
 from loop_guard.arrival import Arrival, Incoming
 from loop_guard.budgets.ledger import PERIODS
@@ -19,7 +20,6 @@ from loop_guard.records import Record
 from loop_guard.runs import Run
 from proxy.approvals import Approvals
 from proxy.call import Call, standing_headers
-from proxy.clock import now_us
 from proxy.metrics import Durations
 from proxy.refusals import Answer, refusal, stop_message
 from proxy.request_limits import read_within_limits

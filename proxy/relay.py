@@ -5,10 +5,10 @@ from time import perf_counter
 
 from aiohttp import web
 
+from collector.clock import now_us
 from proxy import upstreams, wire
 from proxy.bodies import STRETCH_BYTES, Bodies
 from proxy.call import Call, CutOff
-from proxy.clock import now_us
 from proxy.exchange import Exchange, onward, response
 from proxy.gate import Gate, is_from_a_page, open_to_page, preflight
 from proxy.keys.sender import KeyedSender

@@ -15,6 +15,7 @@ import uvicorn
 from aiohttp import web
 from fastapi import FastAPI
 
+from collector.clock import now_us
 from collector.store import Store, StoreError
 from dashboard.app import create_app
 from loop_guard.budgets.ledger import LONGEST_US, Ledger
@@ -24,7 +25,6 @@ from loop_guard.prices import PRICE_FILE, PriceBook
 from proxy import cluster, logs, tls, upstreams
 from proxy.addresses import Addresses, make_token, read_token
 from proxy.alerts.watch import alerting
-from proxy.clock import now_us
 from proxy.control import LiveControl
 from proxy.forward import ForwardError
 from proxy.forward.front import Forward, ForwardPort, ignore_proxy_variables_for

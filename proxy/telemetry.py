@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from fastapi import APIRouter
 
+from collector.clock import now_us
 from collector.otlp.destination import destination, is_own, open_exporter
 from collector.otlp.receiver import Receiver
 from collector.store import Store, StoreError
 from collector.transcripts import Copier
 from dashboard.api.metrics import metrics_router
 from dashboard.api.traces import traces_router
-from proxy.clock import now_us
 from proxy.metrics import Counts, Family, exposition, single
 from proxy.pipeline import Pipeline
 

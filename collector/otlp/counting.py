@@ -1,10 +1,10 @@
 """Counts each model call once, however many parties report it."""
 
-import time
 from collections.abc import Iterable
 
 from duckdb import DuckDBPyConnection
 
+from collector.clock import now_us
 from collector.tables import among
 from loop_guard.records import Fact, ModelSpan, ReportedSpan
 
@@ -123,4 +123,4 @@ class Counting:
 
 def earliest_us(spans: Iterable[Fact]) -> int:
     """From when on another account of these spans is looked for. A reporter's clock may be far ahead."""
-    return min(time.time_ns() // 1000, *(span.at_us for span in spans)) - LOOK_BACK_US
+    return min(now_us(), *(span.at_us for span in spans)) - LOOK_BACK_US

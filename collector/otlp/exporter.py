@@ -12,7 +12,7 @@ from msgspec import DecodeError
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from collector import reading
+from collector import clock, reading
 from collector.imports import live_only
 from collector.otlp import messages
 from collector.otlp.spans import Spans
@@ -122,7 +122,7 @@ class Exporter:
 
     def _spans_of(self, records: list[r.Record], last: bool) -> Iterator[tuple[ReadableSpan, int]]:
         """Each with the size of its content."""
-        now_us, upstreams = time.time_ns() // 1000, self._config().upstreams
+        now_us, upstreams = clock.now_us(), self._config().upstreams
         calls = list(self._stretches.add(records, now_us))
         keys = [key for call, _ in calls for key in messages.keys_of(call) if key] if self._content else []
         stored = self._store.load_messages(keys) if keys else {}

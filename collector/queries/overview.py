@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from typing import Literal
 
-from collector.queries.period import DAY_US, HOUR_US, Period, now_us
+from collector.clock import now_us
+from collector.queries.period import DAY_US, HOUR_US, Period
 from collector.queries.reading import Reading, moment, reading
 from collector.queries.runs import STATE, RunFilter, RunSummary, State, read_runs
 from collector.store import Store

@@ -1,9 +1,9 @@
 """The stretch of time and the project that a report covers."""
 
-import time
 from dataclasses import dataclass
 from typing import Literal
 
+from collector.clock import now_us
 from loop_guard.config.schema import project_name
 
 Range = Literal["1h", "24h", "7d", "30d", "all"]
@@ -11,10 +11,6 @@ Range = Literal["1h", "24h", "7d", "30d", "all"]
 HOUR_US = 3_600_000_000
 DAY_US = 24 * HOUR_US
 _LENGTH_US = {"1h": HOUR_US, "24h": DAY_US, "7d": 7 * DAY_US, "30d": 30 * DAY_US}
-
-
-def now_us() -> int:
-    return time.time_ns() // 1000
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from fastapi import Depends, Request, Response
 
-from collector.queries.period import now_us
+from collector.clock import now_us
 from collector.queries.runs import change_mark
 from dashboard import live
 from dashboard.rendering import render

@@ -9,11 +9,11 @@ from contextlib import suppress
 import httpx
 from msgspec import Struct
 
+from collector.clock import now_us
 from loop_guard.config.formats import FORMATS
 from loop_guard.config.schema import Webhook
 from proxy.alerts import formats
 from proxy.alerts.alert import Alert
-from proxy.clock import now_us
 from proxy.retry_after import retry_after_s
 from proxy.upstreams import proxy_for
 

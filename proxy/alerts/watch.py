@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
+from collector.clock import now_us
 from collector.imports import live_only
 from collector.store import Store, StoreError
 from loop_guard.config.file import replace_file
@@ -16,7 +17,6 @@ from loop_guard.engine import Engine
 from loop_guard.records import Event, Record
 from proxy.alerts.alert import Alert, of_budget, of_event, of_failing_store
 from proxy.alerts.outbox import OUTBOX_FILE, Outbox
-from proxy.clock import now_us
 
 log = logging.getLogger("loop_guard")
 

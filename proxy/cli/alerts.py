@@ -20,11 +20,11 @@ def test(
     """Send a test alert, once, with this shell's environment variables."""
     import asyncio
 
+    from collector.clock import now_us
     from proxy.addresses import Addresses
     from proxy.alerts.alert import Alert
     from proxy.alerts.delivery import deliver
     from proxy.cli.policy import loaded
-    from proxy.clock import now_us
 
     file = loaded(config, must_exist=True)
     webhooks = file.config.alerts

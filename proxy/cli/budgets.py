@@ -19,10 +19,10 @@ def budgets(as_json: JsonOption = False, config: ConfigOption = None, data_dir: 
     from proxy.cli.run_text import columns
 
     def stored(store: "Store") -> object:
+        from collector.clock import now_us
         from dashboard.live import budget
         from loop_guard.budgets.ledger import LONGEST_US, Ledger
         from proxy.cli.policy import loaded
-        from proxy.clock import now_us
 
         now = now_us()
         ledger = Ledger(store.spend_since(now - LONGEST_US))

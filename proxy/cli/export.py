@@ -26,7 +26,7 @@ _BY_SUFFIX: "dict[str, Format]" = {
 def instant_us(text: str) -> int:
     from datetime import UTC, datetime
 
-    from proxy.clock import now_us
+    from collector.clock import now_us
 
     if text[:-1].isdecimal() and text[-1] in _UNIT_US:
         return max(0, now_us() - int(text[:-1]) * _UNIT_US[text[-1]])

@@ -72,12 +72,12 @@ def _existing_store(given: Path | None) -> Path:
 
 
 def _delete_directly(data_dir: Path, given: str) -> str:
+    from collector.clock import now_us
     from collector.queries.reading import NotFound
     from collector.queries.run import run_head
     from collector.queries.runs import find_run
     from loop_guard.records import Audit
     from proxy.cli.remote import open_store
-    from proxy.clock import now_us
 
     with open_store(data_dir) as store:
         try:

@@ -16,10 +16,10 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from collector.clock import now_us
 from collector.store import StoreError
 from loop_guard.budgets.ledger import QUARTER_US, TOTAL
 from loop_guard.grouping.live import IDLE_US
-from proxy.clock import now_us
 from proxy.cluster.ledger import SharedLedger
 
 log = logging.getLogger("loop_guard")

@@ -9,10 +9,10 @@ from itertools import islice
 
 from msgspec import DecodeError, Struct, json
 
+from collector.clock import now_us
 from collector.store import Store, StoreError
 from loop_guard.budgets.ledger import LONGEST_US, QUARTER_US
 from loop_guard.records import Delivered, Record
-from proxy.clock import now_us
 from proxy.cluster.entries import LATE, NAMED_BITS, decode_records, named_bits, uncharged
 from proxy.cluster.member import Member
 

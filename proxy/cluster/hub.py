@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from msgspec import Raw
 from xxhash import xxh3_64_hexdigest
 
+from collector.clock import now_us
 from collector.store import Store, StoreError
 from dashboard.control import Approval, Refused, Via
 from loop_guard.budgets.ledger import LONGEST_US, Meter
@@ -14,7 +15,6 @@ from loop_guard.config.file import PolicyFile
 from loop_guard.config.schema import Config
 from loop_guard.prices import PRICE_FILE, PriceBook
 from loop_guard.records import Audit, Record
-from proxy.clock import now_us
 from proxy.cluster.channel import UnavailableError
 from proxy.cluster.deliveries import Deliveries
 from proxy.cluster.entries import Settings, encode, encode_records

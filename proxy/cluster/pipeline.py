@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from collector.clock import now_us
 from collector.store import StoreError
 from loop_guard import tool_rules
 from loop_guard.arrival import Arrival, Incoming
@@ -19,7 +20,6 @@ from loop_guard.run_ids import is_named, read_traceparent
 from loop_guard.runs import Run
 from loop_guard.settle import Ending, Settled
 from proxy.call import Call
-from proxy.clock import now_us
 from proxy.cluster.approvals import SharedApprovals
 from proxy.cluster.channel import UnavailableError
 from proxy.cluster.ledger import SharedLedger

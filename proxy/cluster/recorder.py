@@ -8,6 +8,7 @@ from itertools import count
 
 from msgspec import Raw, msgpack
 
+from collector.clock import now_us
 from collector.reading import crashed, undecided
 from loop_guard.arrival import Arrival
 from loop_guard.budgets.ledger import QUARTER_US
@@ -16,7 +17,6 @@ from loop_guard.history import stored_form
 from loop_guard.records import Audit, CallStarted, Content, Event, Finding, ModelSpan, Record, RunOpened
 from loop_guard.run_ids import is_named
 from loop_guard.settle import Settled
-from proxy.clock import now_us
 from proxy.cluster.channel import Channel, Op
 from proxy.cluster.entries import Entry, Memory, Will, decode_records, encode, encode_records, named_bits
 from proxy.cluster.replicas import Replicas, visit_of

@@ -4,13 +4,13 @@ import secrets
 
 from msgspec import json, msgpack
 
+from collector.clock import now_us
 from loop_guard import findings
 from loop_guard.arrival import Arrival
 from loop_guard.calls import Message
 from loop_guard.engine import Engine
 from loop_guard.records import AgentStarted, ModelSpan, RunOpened
 from loop_guard.runs import Agent, Run, Tip
-from proxy.clock import now_us
 from proxy.cluster.entries import LATE, Entry, Memory, Visit, decode_records, uncharged
 
 _decode_entry = msgpack.Decoder(Entry).decode

@@ -8,11 +8,11 @@ from typing import Any
 from xxhash import xxh3_128_hexdigest
 
 from collector import imports, portable
+from collector.clock import now_us
 from loop_guard.config.schema import Config, project_name
 from loop_guard.grouping.search import Caller
 from loop_guard.prices import PriceBook
 from loop_guard.records import Content, ModelSpan, Record, ReportedSpan
-from proxy.clock import now_us
 from proxy.importing.replay import Replay, observing
 from proxy.importing.rows import Row
 from proxy.importing.transcripts import read_transcript

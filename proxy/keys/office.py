@@ -6,13 +6,13 @@ from threading import Lock
 
 from msgspec.structs import replace
 
+from collector.clock import now_us
 from collector.keys import ProjectKey
 from collector.queries.reading import NotFound
 from collector.store import Store, StoreError
 from dashboard.control import Refused, Via
 from loop_guard.config.schema import project_name
 from loop_guard.records import Audit
-from proxy.clock import now_us
 from proxy.keys.ring import ID_CHARS, Keyring, digest_of, new_secret
 from proxy.target import MAX_NAME_CHARS
 

@@ -6,10 +6,10 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from collector.clock import now_us
 from collector.store import StoreError
 from loop_guard.config.file import ConfigError
 from proxy import logs, running
-from proxy.clock import now_us
 from proxy.launch import LaunchError
 from proxy.launch.leases import count_leases, gate
 from proxy.launch.standby import MARK_FILE

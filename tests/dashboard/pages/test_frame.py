@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from collector.queries.period import now_us
+from collector.clock import now_us
 from collector.store import Health
 from dashboard.control import Approval, Halt
 from dashboard.pages import frame

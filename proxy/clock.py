@@ -1,5 +1,0 @@
-import time
-
-
-def now_us() -> int:
-    return time.time_ns() // 1000
