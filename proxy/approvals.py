@@ -46,8 +46,10 @@ class Held:
     reply_id: str
     shown: Approval
     timer: asyncio.TimerHandle
+    approved: bool = False
     refusal: Verdict | None = None
     decided: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once the decision is final."""
     clients: list[object] = field(default_factory=list)
     """Those that wait for it now, oldest first."""
 
@@ -138,14 +140,14 @@ class Approvals:
 
     def decide(self, ref: str, approve: bool, via: str) -> bool:
         held = self._held.get(ref)
-        if held is None or held.decided.is_set():
+        if held is None or held.approved:
             return False
         if approve:
+            held.approved = True
             held.timer.cancel()
-            held.timer = asyncio.get_running_loop().call_later(KEPT_S, self._forget, held)
             self._audit(held, "approve", via)
             self._tell(held.arrival, "approve", held.ruling, "A person approved the call.", ref)
-            held.decided.set()
+            self._approved(held)
         else:
             self._deny(held, "A person denied it.", via)
         return True
@@ -163,7 +165,12 @@ class Approvals:
             self._refuse(held, _SHUT_DOWN.message, _SHUT_DOWN)
 
     def _undecided(self) -> list[Held]:
-        return [held for held in self._held.values() if not held.decided.is_set()]
+        return [held for held in self._held.values() if not held.approved]
+
+    def _approved(self, held: Held) -> None:
+        """Lets the reply go."""
+        held.timer = asyncio.get_running_loop().call_later(KEPT_S, self._forget, held)
+        held.decided.set()
 
     def _by_the_rules(
         self, arrival: Arrival, reply: Reply, step: int, answer: Answer

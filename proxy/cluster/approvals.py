@@ -1,4 +1,8 @@
-"""A held reply stays with the server that got it. The hub asks that one, as does whoever gets a resend."""
+"""A held reply stays with the server that got it. The hub asks that one, as does whoever gets a resend.
+
+The others deny the held replies of a server that is silent past its lease. So a reply has the decision that
+reaches Redis first, and an approved one goes only when Redis has said that the approval was that.
+"""
 
 from contextlib import suppress
 
@@ -18,6 +22,9 @@ from proxy.refusals import Answer, refusal, withheld
 from proxy.wire.base import Wire
 
 LISTING_S = 1.0
+_LAPSED = Verdict(
+    rule="tools", action="wait", message="The proxy that held the reply lost touch with its cluster."
+)
 
 
 class Outcome(Struct):
@@ -56,6 +63,24 @@ class SharedApprovals(Approvals):
                         return _answer(joined[0], wire, stop_status)
         return None
 
+    async def review(self) -> None:
+        """Refuses what was denied in our name, and lets go what is approved. Raises `StoreError`."""
+        holds = [(held, held.approved) for held in self._held.values() if not held.decided.is_set()]
+        if not holds:
+            return
+        # The channel keeps order, so Redis has these approvals before it answers.
+        reaped = await self._runs.channel.ask({"op": "reaped", "refs": [held.shown.id for held, _ in holds]})
+        for (held, approved), denied in zip(holds, reaped, strict=True):
+            if held.decided.is_set():
+                continue
+            if denied:
+                self._refuse(held, _LAPSED.message, _LAPSED)
+            elif approved:
+                super()._approved(held)
+
+    def _approved(self, held: Held) -> None:
+        """It waits for `review`."""
+
     def _hold(self, arrival: Arrival, ruling: Ruling, answer: Answer, reply_id: str) -> Held:
         held = super()._hold(arrival, ruling, answer, reply_id)
         kept_ms = int((arrival.policy.approval_timeout_seconds + KEPT_S) * 1000)
@@ -66,7 +91,11 @@ class SharedApprovals(Approvals):
         return self.waiting()
 
     async def _decide(self, ref: str, approve: bool, via: str) -> bool:
-        return self.decide(ref, approve, via)
+        held = self._held.get(ref)
+        if held is None or not self.decide(ref, approve, via):
+            return False
+        await self.review()
+        return held.refusal is not _LAPSED
 
     async def _join(self, key: list[str | int]) -> list[Outcome]:
         """Empty when this server no longer holds it."""

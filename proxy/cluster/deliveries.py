@@ -13,7 +13,7 @@ from collector.clock import now_us
 from collector.store import Store, StoreError
 from loop_guard.budgets.ledger import LONGEST_US, QUARTER_US
 from loop_guard.records import Delivered, Record
-from proxy.cluster.entries import LATE, NAMED_BITS, decode_records, named_bits, uncharged
+from proxy.cluster.entries import LATE, NAMED_BITS, as_late, decode_records, named_bits
 from proxy.cluster.member import Member
 
 log = logging.getLogger("loop_guard")
@@ -93,7 +93,7 @@ class Deliveries:
         except DecodeError as error:
             log.error("A proxy's records cannot be read, and are lost. Is it newer than the hub? %s", error)
             return []
-        return uncharged(records) if flag.encode() == LATE else records
+        return as_late(records) if flag.encode() == LATE else records
 
     def _note_stored(self, records: Sequence[Record]) -> None:
         """On the writer's thread."""

@@ -7,11 +7,11 @@ from xxhash import xxh3_128_intdigest
 
 from collector.repair import repaired
 from loop_guard.config.schema import Config
-from loop_guard.records import Event, ModelSpan, Record
+from loop_guard.records import Audit, Event, ModelSpan, Record
 
 NAMED_BITS = 1 << 24
 LATE = b"L"
-"""Flags a commit whose call was given up as crashed before it came."""
+"""Flags a commit that came after its will was carried out."""
 
 encode = msgpack.Encoder().encode
 decode_records = msgpack.Decoder(list[Record]).decode
@@ -80,15 +80,22 @@ def encode_records(records: Sequence[Record]) -> Raw:
         return Raw(encode(repaired(records)))
 
 
-def uncharged(records: list[Record]) -> list[Record]:
-    """For a late commit. Its step counts, and its usage is in the crashed span that came first."""
+def as_late(records: list[Record]) -> list[Record]:
+    """What is left of a late commit.
+
+    A step counts, and its usage is in the crashed span that came first. A held reply stays denied.
+    """
     for span in records:
         if type(span) is ModelSpan:
             for name in span.__struct_fields__:
                 if name.endswith(("_tokens", "_nusd")):
                     setattr(span, name, 0)
             span.usage_estimated = True
-    return records
+    return [record for record in records if not _decides(record)]
+
+
+def _decides(record: Record) -> bool:
+    return bool(record.ref) if type(record) is Event else type(record) is Audit and record.action == "approve"
 
 
 def named_bits(trace_id: str) -> list[int]:

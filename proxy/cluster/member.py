@@ -103,6 +103,7 @@ class Member:
             await asyncio.sleep(self.beat_s)
             self.recorder.replicas.forget_dropped()
             try:
+                await self.pipeline.approvals.review()
                 node, wills = await self.channel.ask({"op": "dead"}) or (b"", [])
             except StoreError:
                 node, wills = b"", []

@@ -11,7 +11,7 @@ from loop_guard.calls import Message
 from loop_guard.engine import Engine
 from loop_guard.records import AgentStarted, ModelSpan, RunOpened
 from loop_guard.runs import Agent, Run, Tip
-from proxy.cluster.entries import LATE, Entry, Memory, Visit, decode_records, uncharged
+from proxy.cluster.entries import LATE, Entry, Memory, Visit, as_late, decode_records
 
 _decode_entry = msgpack.Decoder(Entry).decode
 _decode_message = json.Decoder(Message).decode
@@ -61,7 +61,7 @@ class Replica:
     def _apply(self, entry: Entry, late: bool) -> None:
         run, live = self.run, self._engine.live
         policy, records = self._engine.config.policy(run.project), decode_records(entry.records)
-        for record in uncharged(records) if late else records:
+        for record in as_late(records) if late else records:
             live.replay(run, record, policy)
             if type(record) is ModelSpan and record.step and record.agent in run.agents:
                 self._note_step(run.agents[record.agent], entry.memory)

@@ -120,7 +120,7 @@ function ops.commit(op)
   if op.dead then
     if not is_dead(op.dead) or call('HEXISTS', 'wills:' .. op.dead, op.ref) == 0 then return 'busy' end
     set_will(op, op.dead, '')
-    if records ~= '' then call('SET', 'reaped:' .. op.ref, 1, 'PX', DAY_MS) end
+    if records ~= '' then call('SET', 'reaped:' .. op.ref, 1, 'PX', 7 * DAY_MS) end
   end
   local flag, log = late and 'L' or '-', 'run:' .. op.run
   if op.birth and call('EXISTS', log) == 0 then call('RPUSH', log, op.birth) end
@@ -188,6 +188,12 @@ function ops.dead()
     if #wills > 0 then return { node, wills } end
     call('ZREM', 'leases', node)
   end
+end
+
+function ops.reaped(op)
+  local found = {}
+  for place, ref in ipairs(op.refs) do found[place] = call('EXISTS', 'reaped:' .. ref) end
+  return found
 end
 
 function ops.retire()

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.agent import Agent
 from tests.support.cluster import LEASE_S, PASSWORD, Hub
+from tests.support.people import audit
 from tests.support.replies import Turn
 from tests.support.server import Proxy, spans, until
 
@@ -318,3 +319,60 @@ async def test_a_reply_that_a_dead_proxy_held_is_denied(unstarted, provider, red
     await asyncio.gather(call, return_exceptions=True)
     assert len(await eventually(denials)) == 1
     assert not await waiting() and (await cluster.api("/api/approvals")).json["approvals"] == []
+
+
+async def held_on(node, cluster, provider):
+    """A call whose reply waits on that proxy, and what a person is shown of it."""
+    cluster.set_policy('[defaults.tools.refund]\naction = "approve"')
+    provider.play(Turn(calls=[("refund", {"order": "A-17"})]))
+    call = asyncio.create_task(Agent(node).step())
+    (shown,) = await until(node.member.pipeline.approvals.waiting)
+    await node.member.sync()
+    return call, shown
+
+
+async def decisions(cluster, shown):
+    return [event["action"] for event in (await cluster.run(shown.trace_id))["events"]]
+
+
+@pytest.mark.parametrize("approved", ["as it falls silent", "on its return", "never"])
+async def test_a_reply_that_was_denied_for_a_silent_proxy_never_reaches_the_agent(
+    cluster, provider, monkeypatch, approved
+):
+    member, back = cluster.nodes[0].member, asyncio.Event()
+    call, shown = await held_on(cluster.nodes[0], cluster, provider)
+    script = member.channel._script
+
+    async def silent(**arguments):
+        await back.wait()
+        return await script(**arguments)
+
+    async def denied():
+        return "deny" in await decisions(cluster, shown)
+
+    monkeypatch.setattr(member.channel, "_script", silent)
+    if approved == "as it falls silent":
+        assert member.pipeline.approvals.decide(shown.id, True, "api")
+    await eventually(denied)
+    back.set()
+    if approved == "on its return":
+        assert (await cluster.api(f"/api/approvals/{shown.id}/approve", "POST")).status == 404
+    got = await asyncio.wait_for(call, 20)
+    assert (got.status, got.headers["x-should-retry"], b"A-17" in got.body) == (503, "true", False)
+    await member.sync()
+    assert await decisions(cluster, shown) == ["wait", "deny"]
+    assert ("approve", "api") not in await audit(cluster)
+    assert (await cluster.api("/api/approvals")).json["approvals"] == [] and not member.recorder._wills
+
+
+async def test_an_approval_that_redis_missed_releases_the_reply_once_it_is_back(cluster, provider):
+    member = cluster.nodes[0].member
+    call, shown = await held_on(cluster.nodes[0], cluster, provider)
+    await cluster.redis.kill()
+    assert member.pipeline.approvals.decide(shown.id, True, "api")
+    await until(lambda: member.channel.problem)
+    assert member.pipeline.approvals._held and not call.done()
+    await cluster.redis.start()
+    assert b"A-17" in (await call).body
+    await until(lambda: not cluster.server.pipeline._runs.channel.problem)
+    assert await decisions(cluster, shown) == ["wait", "approve"]
