@@ -150,7 +150,15 @@ def state_of(engine):
             (a.kind, a.keys, a.turn_steps, a.failures, a.progress.stuck(False), [t.open for t in a.tips])
             for a in run.agents.values()
         ]
-        state[run.trace_id] = run.steps, run.turns, run.tokens, run.spent_nusd, run.stop, run.edits, agents
+        state[run.trace_id] = (
+            run.steps,
+            run.turns,
+            run.tokens,
+            run.spent_nusd,
+            run.stop,
+            run.edits.in_order,
+            agents,
+        )
     return state
 
 

@@ -12,7 +12,6 @@ from loop_guard import edits, findings, guards
 from loop_guard.arrival import Arrival, Hold, Incoming
 from loop_guard.budgets.keeper import Budgets, cost_if_lost
 from loop_guard.budgets.ledger import PERIODS, TOTAL, Ledger
-from loop_guard.calls import Splice
 from loop_guard.config.schema import Config
 from loop_guard.grouping import links
 from loop_guard.grouping.live import LiveRuns
@@ -237,8 +236,7 @@ class Engine:
     def _nudge(self, arrival: Arrival, verdict: Verdict) -> None:
         # Only a result that the model has not seen may be edited.
         if newest := next((result for result in reversed(arrival.results) if result.span), None):
-            edit = edits.edit_of(arrival, newest, Splice(len(newest.text), len(newest.text), NUDGE))
-            edit.family = arrival.agent.family
+            edit = edits.nudge(arrival, newest, NUDGE)
             arrival.run.apply(edit, arrival.policy)
             arrival.facts.append(edit)
             self.tell(arrival, "nudge", verdict, arrival.at_us)

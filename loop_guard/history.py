@@ -1,7 +1,8 @@
 """Recognises the messages of a history by their bytes, so that only new ones are decoded."""
 
 import re
-from itertools import compress
+from itertools import compress, count
+from operator import ne
 
 import msgspec
 from xxhash import xxh3_128_digest
@@ -36,6 +37,12 @@ def stored_form(message: Message) -> tuple[bytes, bytes]:
 def spoken(keys: list[bytes]) -> list[bytes]:
     """The conversation itself. Clients add, swap and drop the rest as they go."""
     return list(compress(keys, b"".join(keys)[::KEY_BYTES].translate(_IS_SPOKEN)))
+
+
+def common_length(old: list[bytes], new: list[bytes]) -> int:
+    if new[: len(old)] == old:
+        return len(old)
+    return next(compress(count(), map(ne, old, new)), len(new))
 
 
 class Recogniser:

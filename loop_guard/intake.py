@@ -11,7 +11,7 @@ from loop_guard.config.schema import Config, Policy
 from loop_guard.grouping.agents import Casting, note_purpose, title_of
 from loop_guard.grouping.live import LiveRuns
 from loop_guard.grouping.search import Archive, Caller, Missing, Place, Search
-from loop_guard.history import History, Recogniser, stored_form
+from loop_guard.history import History, Recogniser, common_length, stored_form
 from loop_guard.records import AgentStarted, Content, Event, GroupedBy, Record, RunOpened
 from loop_guard.results import read_tail
 from loop_guard.run_ids import is_named, new_span_id, new_trace_id, read_traceparent, tightened
@@ -73,7 +73,7 @@ class Intake:
             tip=tip,
             echo=place.echo,
             keys=keys,
-            keep=len(agent.keys) if extends else _common_length(agent.keys, keys),
+            keep=len(agent.keys) if extends else common_length(agent.keys, keys),
             system_key=search.system_key,
             toolset=toolset,
             setting=setting,
@@ -132,7 +132,7 @@ class Intake:
         arrival.facts += *spans, *cuts
         if policy.mode == "observe":
             _note_uncut(arrival, policy)
-        if run.edits:
+        if run.edits.in_order:
             edits.repeat_edits(arrival)
 
 
@@ -153,12 +153,6 @@ def _whole_history(history: History, place: Place) -> list[bytes]:
     keys = tip.agent.keys[: tip.length]
     keys += [tip.span.reply_key, *history.keys]
     return keys
-
-
-def _common_length(old: list[bytes], new: list[bytes]) -> int:
-    if new[: len(old)] == old:
-        return len(old)
-    return next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))
 
 
 def _note_uncut(arrival: Arrival, policy: Policy) -> None:

@@ -6,7 +6,7 @@ from loop_guard import text_actions
 from loop_guard.arrival import Arrival, Result
 from loop_guard.calls import OWN_TEXT, Message, ToolCall, ToolResult
 from loop_guard.estimate import text_tokens
-from loop_guard.grouping import links
+from loop_guard.hashes import hash63
 from loop_guard.history import person_text
 from loop_guard.progress import mark
 from loop_guard.records import AskedCall, ToolSpan
@@ -152,7 +152,7 @@ def _note_speech(arrival: Arrival, tip: Tip, tail: Collection[Message]) -> None:
         arrival.new_turn = bool(text) or any(m.media and m.role == "user" for m in tail)
     elif text and not any(message.media for message in tail):
         # In the middle of work, words that come again and again are the client's, not a person's.
-        arrival.aside = links.hash63(text.translate(_NO_DIGITS))
+        arrival.aside = hash63(text.translate(_NO_DIGITS))
         arrival.new_turn = arrival.aside != tip.resume.aside
     # The request for a summary and the summary itself both come as a user's message.
     arrival.new_turn &= not arrival.compacted and arrival.incoming.kind != "compact"

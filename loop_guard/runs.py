@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from loop_guard.calls import Message
 from loop_guard.config.schema import Policy
+from loop_guard.edited import EditedHistory, Edits
 from loop_guard.progress import Progress
 from loop_guard.records import (
     KEY_BYTES,
@@ -99,6 +100,7 @@ class Agent:
         self.calls_open = 0
         self.retry_link = 0
         self.toolset: Toolset | None = None
+        self.edited: EditedHistory | None = None
         self.notes: dict[str, Any] = {}
         """What findings remember between steps, by rule."""
 
@@ -140,7 +142,7 @@ class Run:
         """Events that are worth telling once: kind, rule, subject."""
         self.tools_used: dict[str, int] = {}
         """The step that first asked for each."""
-        self.edits: dict[tuple[int, int], list[Edit]] = {}
+        self.edits = Edits()
         # Not in the records:
         self.visitors = 0
         """Calls that have been placed here and have not ended, waiting ones too."""
@@ -148,8 +150,6 @@ class Run:
         self.held_nusd = 0
         self.held_tokens = 0
         self.stored: set[bytes] = set()
-        self.result_ids: dict[bytes, tuple[tuple[int, int], ...]] = {}
-        self.edited: dict[tuple[bytes, int], bytes] = {}
 
     def cost_of(self, steps: tuple[int, ...]) -> int | None:
         costs = [self.step_costs[step - 1] for step in set(steps) if 0 < step <= len(self.step_costs)]
@@ -169,7 +169,7 @@ class Run:
         elif isinstance(record, AgentStarted):
             self._agent_started(record)
         elif isinstance(record, Edit):
-            self.edits.setdefault((record.result_id, record.occurrence), []).append(record)
+            self.edits.add(record)
         elif isinstance(record, Event):
             self._event(record)
 

@@ -17,6 +17,7 @@ from loop_guard.capture import masked
 from loop_guard.engine import Engine
 from loop_guard.grouping import links
 from loop_guard.guards.verdict import Verdict
+from loop_guard.hashes import hash63
 from loop_guard.records import Audit, EventKind
 from loop_guard.settle import Settled
 from loop_guard.tool_rules import Ruling
@@ -57,7 +58,7 @@ class Held:
 def request_key(incoming: Incoming) -> RequestKey:
     """Gemini asks for a stream in the path, so the body alone does not tell."""
     caller, request = incoming.caller, incoming.request
-    link = links.retry_link(caller.project, request, links.hash63("\0".join(caller.credentials)))
+    link = links.retry_link(caller.project, request, hash63("\0".join(caller.credentials)))
     return caller.run_id, caller.session, incoming.upstream_name, request.reader.name, request.stream, link
 
 

@@ -8,6 +8,7 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from loop_guard.calls import Message, Reply, Request
+from loop_guard.hashes import hash63
 from loop_guard.history import SYSTEM, History, spoken
 from loop_guard.runs import Resume, Tip
 
@@ -15,10 +16,6 @@ _COUNTED_ID = re.compile(r"\D*\d{0,4}")
 _RANDOM_PART = re.compile(r"(?<![0-9A-Za-z])(?=[0-9A-Za-z]{10})[A-Za-z]*+\d++[A-Za-z]++\d")
 _id_of = attrgetter("id")
 _encode = msgspec.msgpack.Encoder().encode
-
-
-def hash63(data: bytes | str) -> int:
-    return xxh3_64_intdigest(data.encode(errors="replace") if isinstance(data, str) else data) >> 1
 
 
 def is_unique(call_id: str) -> bool:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from loop_guard.calls import Message
 from loop_guard.grouping import links
 from loop_guard.grouping.live import RETRY_US, LiveRuns
+from loop_guard.hashes import hash63
 from loop_guard.history import History, person_text, spoken
 from loop_guard.run_ids import named_trace_id, read_traceparent
 from loop_guard.runs import Agent, Run, Tip
@@ -81,7 +82,7 @@ class Search:
         self._live, self._caller, self._now_us = live, caller, now_us
         self.history, self.system_key = history, system_key
         self.setting = links.setting(history, system_key)
-        self.credential = links.hash63("\0".join(caller.credentials))
+        self.credential = hash63("\0".join(caller.credentials))
         name = caller.run_id or caller.session
         self.named_id = named_trace_id(caller.project, name) if name else ""
         self._run: Run | None = None

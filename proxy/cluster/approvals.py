@@ -12,8 +12,8 @@ from collector.store import StoreError
 from dashboard.control import Approval
 from loop_guard.arrival import Arrival, Incoming
 from loop_guard.engine import Engine
-from loop_guard.grouping.links import hash63
 from loop_guard.guards.verdict import Verdict
+from loop_guard.hashes import hash63
 from loop_guard.tool_rules import Ruling
 from proxy.approvals import KEPT_S, Approvals, Held, RequestKey, request_key
 from proxy.cluster.post import ALL, Post

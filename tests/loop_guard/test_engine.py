@@ -2,7 +2,6 @@
 
 import pytest
 
-from loop_guard import edits
 from loop_guard.records import ModelSpan
 from loop_guard.settle import Ending
 from tests.support.replies import Turn, chat
@@ -65,11 +64,3 @@ def test_a_nudge_stays_out_of_the_runs_other_conversations():
     healthy, stuck = play("Ann's task", "abcdefg"), play("Bo's task", "aaaaaa")
     s.restart()
     assert s.place(stuck, run_id="r").edited and not s.place(healthy, run_id="r").edited
-
-
-def test_cutting_a_long_history_reads_each_entry_a_few_times(monkeypatch):
-    reads, read = [], edits._result_ids
-    monkeypatch.setattr(edits, "_result_ids", lambda *where: reads.append(1) or read(*where))
-    results = [{"role": "tool", "tool_call_id": f"c{n % 7}", "content": "x" * 200} for n in range(300)]
-    arrival = Scripted("[defaults]\nmax_tool_result_chars = 100").place([user("go"), *results])
-    assert len(arrival.edited) == 300 and len(reads) < 1000
