@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import islice
 from math import isfinite
+from threading import Event
 from typing import Any
 
 from duckdb import DuckDBPyConnection
@@ -22,15 +23,22 @@ _KEPT_TALLIES = 4096
 
 
 class Batcher:
-    """Keeps the summaries of recent runs. Call `forget` when `runs` changes by other means or rolls back."""
+    """Knows what is stored. Call `forget` when rows change by other means, or are rolled back."""
 
-    def __init__(self, stored_contents: Seen) -> None:
-        self._stored_contents = stored_contents
+    def __init__(self) -> None:
+        self._contents = contents.Index()
+        self._runs = Seen(1e-5)
         self._recent: dict[str, Tally] = {}
         self._counting = Counting()
 
+    def load(self, db: DuckDBPyConnection, cancelled: Event) -> None:
+        """From any thread. Until it is done, each batch scans the store."""
+        self._runs.load(db, "SELECT trace_id FROM runs", cancelled)
+        self._contents.load(db, cancelled)
+
     def forget(self) -> None:
         self._recent.clear()
+        self._contents.forget()
 
     def add(self, db: DuckDBPyConnection, records: list[Record], first_seq: int, *, repair: bool) -> int:
         """Returns how many records were too large to keep."""
@@ -55,7 +63,7 @@ class Batcher:
         for struct, table in TABLES.items():
             if by_type[struct]:
                 append(db, table, by_type[struct], seqs[struct])
-        if messages := contents.new_rows(db, by_type[Content], seqs[Content], self._stored_contents):
+        if messages := self._contents.new_rows(db, by_type[Content], seqs[Content]):
             append(db, "contents", messages)
         _add_spend(db, proxied, {row.trace_id for row in rows if row.grouped_by == "import"})
         for trace_id in self._counting.take_back_doubles(db, proxied, reported):
@@ -67,8 +75,11 @@ class Batcher:
     def _summarize(self, db: DuckDBPyConnection, by_run: dict[str, list[tuple[int, Record]]]) -> list[RunRow]:
         """Deletes the runs' old rows and returns their new ones."""
         recent = self._recent
-        if missing := [trace_id for trace_id in by_run if trace_id not in recent]:
-            found = select(db, RunRow, "runs", "trace_id IN (SELECT unnest(?))", [missing])
+        missing = by_run.keys() - recent.keys()
+        doubtful = self._runs.among(missing)
+        self._runs.add(missing)
+        if doubtful:
+            found = select(db, RunRow, "runs", "trace_id IN (SELECT unnest(?))", [list(doubtful)])
             recent |= {row.trace_id: Tally(row) for row in found}
         if outdated := [recent[trace_id].row.last_seq for trace_id in by_run if trace_id in recent]:
             db.execute(f"DELETE FROM runs WHERE {among('last_seq', outdated)}")

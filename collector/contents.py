@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from threading import Event
 from typing import Any
 
 import zstandard
@@ -20,6 +21,7 @@ _PACKED_FROM_BYTES = 512
 """DuckDB copies a value several times on its way to disk, so packing it first saves CPU as well as space."""
 _PART_BYTES = 8192
 """DuckDB reads 2,048 rows at once, and fails when they do not fit its memory limit."""
+_MAX_FOUND = 20_000
 _ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
 """What a packed body starts with. Any other is a JSON object."""
 _MESSAGE = json.Decoder(Message)
@@ -68,23 +70,42 @@ def load_messages(db: DuckDBPyConnection, keys: Iterable[bytes]) -> dict[bytes, 
     return {key: _MESSAGE.decode(body) for key, body in load_bodies(db, keys).items()}
 
 
-def new_rows(
-    db: DuckDBPyConnection, contents: Sequence[Content], seqs: Sequence[int], stored: Seen
-) -> list[ContentRow]:
-    """Those that the table lacks. `stored` holds key prefixes, and spares most batches a scan."""
-    rows: dict[bytes, ContentRow] = {}
-    for seq, content in zip(seqs, contents, strict=True):
-        key, size_bytes = content.key, len(content.body)
-        if key not in rows and size_bytes <= MAX_CONTENT_BYTES:
-            rows[key] = ContentRow(seq, content.trace_id, key_prefix(key), key, size_bytes, content.body)
-    doubtful = stored.among([row.key_prefix for row in rows.values()])
-    for key in _locate(db, [key for key, row in rows.items() if row.key_prefix in doubtful]):
-        del rows[key]
-    stored.add([row.key_prefix for row in rows.values()])
-    _pack([row for row in rows.values() if row.size_bytes >= _PACKED_FROM_BYTES])
-    return [
-        part for row in rows.values() for part in ((row,) if len(row.body) <= _PART_BYTES else _parts(row))
-    ]
+class Index:
+    """Tells which messages the table lacks, nearly always with no scan, whose cost grows with the store."""
+
+    def __init__(self) -> None:
+        self._prefixes = Seen(1e-5)
+        self._found: set[bytes] = set()
+        """Keys that came again, as a system prompt does with each run."""
+
+    def load(self, db: DuckDBPyConnection, cancelled: Event) -> None:
+        self._prefixes.load(db, "SELECT key_prefix FROM contents", cancelled)
+
+    def forget(self) -> None:
+        """After rows have been deleted or rolled back."""
+        self._found.clear()
+
+    def new_rows(
+        self, db: DuckDBPyConnection, contents: Sequence[Content], seqs: Sequence[int]
+    ) -> list[ContentRow]:
+        if len(self._found) > _MAX_FOUND:
+            self.forget()
+        rows: dict[bytes, ContentRow] = {}
+        for seq, content in zip(seqs, contents, strict=True):
+            key, size_bytes = content.key, len(content.body)
+            if key not in rows and key not in self._found and size_bytes <= MAX_CONTENT_BYTES:
+                rows[key] = ContentRow(seq, content.trace_id, key_prefix(key), key, size_bytes, content.body)
+        doubtful = self._prefixes.among([row.key_prefix for row in rows.values()])
+        for key in _locate(db, [key for key, row in rows.items() if row.key_prefix in doubtful]):
+            self._found.add(key)
+            del rows[key]
+        self._prefixes.add([row.key_prefix for row in rows.values()])
+        _pack([row for row in rows.values() if row.size_bytes >= _PACKED_FROM_BYTES])
+        return [
+            part
+            for row in rows.values()
+            for part in ((row,) if len(row.body) <= _PART_BYTES else _parts(row))
+        ]
 
 
 def _parts(row: ContentRow) -> Iterator[ContentRow]:

@@ -54,14 +54,14 @@ class Health(Struct, frozen=True):
 class Store:
     def __init__(self, data_dir: Path) -> None:
         self.data_dir = data_dir
-        self._runs, self._links, self._contents = Seen(1e-4), Seen(1e-4), Seen(1e-5)
+        self._runs, self._links = Seen(1e-4), Seen(1e-4)
         self._closed = Flag()
         self._cache_until_s = 0.0
         with ExitStack() as stack, self._as_store_error():
             stack.callback(lock_folder(data_dir).release)
             self._database = Database(data_dir / FILE_NAME)
             stack.callback(self._database.close)
-            self._writer = Writer(self._database, self._contents)
+            self._writer = Writer(self._database)
             stack.callback(self._writer.close)
             self._intake = Intake(self._writer.journal)
             stack.callback(self._intake.close)
@@ -265,6 +265,6 @@ class Store:
             with self._database.cursor() as db:
                 self._runs.load(db, "SELECT trace_id FROM runs", self._closed)
                 self._links.load(db, "SELECT unnest(links) FROM model_spans", self._closed)
-                self._contents.load(db, "SELECT key_prefix FROM contents", self._closed)
+                self._writer.batcher.load(db, self._closed)
         except duckdb.Error as error:
             log.warning("Look-ups will be slower until the next start. %s", first_line(error))

@@ -13,7 +13,6 @@ from collector.batch import Batcher
 from collector.database import Database
 from collector.errors import StoreError, first_line
 from collector.journal import Batch, Journal
-from collector.seen import Seen
 from loop_guard.records import Record
 
 log = logging.getLogger(__name__)
@@ -31,9 +30,9 @@ _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException, ValueError, Overfl
 
 
 class Writer:
-    def __init__(self, database: Database, stored_contents: Seen) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._batcher = Batcher(stored_contents)
+        self.batcher = Batcher()
         self.position, self._seq = self._stored_progress()
         self.journal = Journal(database.path.with_name("journal"), self.position)
         self.subscribers: list[Subscriber] = []
@@ -82,7 +81,7 @@ class Writer:
         with self._writing, self._database.cursor() as db:
             if self._closing:
                 raise StoreError("The store is closed.")
-            self._batcher.forget()
+            self.batcher.forget()
             db.begin()
             yield db
             db.commit()
@@ -135,7 +134,7 @@ class Writer:
             try:
                 self._commit(batch, repair=False)
             except _BAD_VALUE:
-                self._batcher.forget()
+                self.batcher.forget()
                 self._commit(batch, repair=True)
         self._publish(batch.records)
         with self._attempted:
@@ -147,7 +146,7 @@ class Writer:
         with self._database.cursor() as db:
             self._database.mind_the_disk(db)
             db.begin()
-            left_out = self._batcher.add(db, batch.records, self._seq + 1, repair=repair)
+            left_out = self.batcher.add(db, batch.records, self._seq + 1, repair=repair)
             seq = self._seq + len(batch.records)
             db.execute(f"UPDATE progress SET journal_position = {batch.end}, seq = {seq}")
             db.commit()
@@ -175,7 +174,7 @@ class Writer:
 
     def _recover(self) -> None:
         """A commit that reported failure may have reached the disk, so only the store knows where we are."""
-        self._batcher.forget()
+        self.batcher.forget()
         self._database.reopen_if_broken()
         self.position, self._seq = self._stored_progress()
 
