@@ -77,9 +77,9 @@ class Approvals:
         """By the provider's id: whether a reply that was checked reached its client."""
         self._closed = False
 
-    def bars(self, arrival: Arrival) -> Verdict | None:
-        """Before a call is paid for: why its reply could never be let through."""
-        if not (arrival.request.background and tool_rules.enforced(arrival.policy)):
+    def bars_background(self, arrival: Arrival) -> Verdict | None:
+        """Before a background call is paid for: why its reply could never be let through."""
+        if not tool_rules.enforced(arrival.policy):
             return None
         verdict = Verdict(
             rule="tools",

@@ -1,8 +1,10 @@
 """A call from its bytes to its admission: read, place, judge. It knows no server."""
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -25,7 +27,7 @@ from proxy.refusals import Answer, naming_the_flag, refusal, stop_message
 from proxy.request_limits import read_within_limits
 from proxy.target import Target
 from proxy.wire import encoding
-from proxy.wire.base import Endpoint, UnreadableError
+from proxy.wire.base import Endpoint, UnreadableError, Wire
 from proxy.wire.prefixes import Prefixes
 
 MAX_REQUEST_BYTES = 128 << 20
@@ -76,6 +78,9 @@ def read_call(
 class Pipeline(ABC):
     """State is in this process (`LocalPipeline`) or in Redis (`cluster.pipeline.SharedPipeline`)."""
 
+    ask_again_s = math.inf
+    """How often the head of a line looks for room, when no call that ends here wakes it."""
+
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.approvals = Approvals(engine)
@@ -87,12 +92,40 @@ class Pipeline(ABC):
         """Those that `loop-guard run` brought, which are in no policy file."""
         self.admissions = Durations()
         self.wait_s = WAIT_S
+        self._new_call: Callable[[Engine, Arrival, Wire, int, Callable[[Call], None]], Call] = Call
         self._freed = asyncio.Event()
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    @abstractmethod
     async def admit(self, incoming: Incoming, endpoint: Endpoint, stop_status: int) -> Call | Answer:
         """A `Call` must be given to `close`."""
+        try:
+            arrival = await self._place(incoming)
+        except StoreError as error:
+            if self.engine.has_budget(incoming.caller):
+                return _cannot_look_up(endpoint.wire, error)
+            arrival = self._place_unaided(incoming)
+        call = None
+        try:
+            verdict = await self._judge(arrival)
+            if verdict and verdict.action == "wait":
+                verdict = await self._wait_in_line(arrival, verdict)
+            if verdict:
+                return self._refusal(arrival, verdict, endpoint.wire, stop_status)
+            call = self._new_call(self.engine, arrival, endpoint.wire, stop_status, self._ended)
+            self.calls.add(call)
+            return call
+        except BaseException as error:
+            if arrival.hold:  # its start may be written down, and so needs a span
+                call = self._new_call(self.engine, arrival, endpoint.wire, stop_status, self._ended)
+                self.calls.add(call)
+            if isinstance(error, StoreError):
+                return _not_recorded(call, error) if call else _cannot_look_up(endpoint.wire, error)
+            if call:
+                call.end("aborted", sent=False)
+            raise
+        finally:
+            if call is None:
+                self._leave(arrival)
 
     @abstractmethod
     async def recall(self, trace_id: str) -> Run | None:
@@ -134,44 +167,90 @@ class Pipeline(ABC):
             self.engine.leave(call.arrival)
             self.wake()
 
-    def _cannot_look_up(self, endpoint: Endpoint, error: StoreError) -> Answer:
-        message = f"loop-guard cannot look up what this run has spent. {error}"
-        return refusal(endpoint.wire, 503, "not_recording", message)
+    @abstractmethod
+    async def _place(self, incoming: Incoming) -> Arrival:
+        """Loads the call's run if memory lacks it. Raises `StoreError`."""
 
-    def _take_name_away(self, incoming: Incoming) -> None:
-        """Under its own id the call would overwrite the run that we could not load."""
-        incoming.caller = replace(incoming.caller, run_id="", session="", traceparent="")
+    @abstractmethod
+    def _write_problem(self) -> str:
+        """Why records cannot be written."""
 
-    def _not_recorded(self, call: Call, cause: str) -> Answer:
-        problem = f"loop-guard cannot write down what is spent ({cause})"
-        call.end("error", problem, sent=False)
-        answer = refusal(call.wire, 503, "not_recording", f"{problem}, so calls under a budget are refused.")
-        answer.headers += call.headers()
-        return answer
+    def _place_unaided(self, incoming: Incoming) -> Arrival:
+        """Under its own id the call would overwrite a run that we could not load."""
+        if self.engine.search(incoming, now_us()).named_id not in self.engine.live.by_id:
+            incoming.caller = replace(incoming.caller, run_id="", session="", traceparent="")
+        return self._place_in_memory(incoming)
 
     def _place_in_memory(self, incoming: Incoming) -> Arrival:
         arrival = self.engine.place(incoming, now_us())
         assert isinstance(arrival, Arrival)
         return arrival
 
-    def _line(self, arrival: Arrival, verdict: Verdict) -> asyncio.Lock:
-        """First come, first served, and only the head of a line asks again when a call ends."""
-        name = arrival.run.project if verdict.rule in PERIODS else arrival.run.trace_id
-        return self._lines.setdefault(name, asyncio.Lock())
+    async def _judge(self, arrival: Arrival) -> Verdict | None:
+        """None admits the call. Raises `StoreError` when it is under a budget and its hold is not safe."""
+        barred = self.approvals.bars_background(arrival) if arrival.request.background else None
+        verdict = barred or self.engine.judge(arrival, arrival.at_us)
+        if verdict is None and not self.engine.begin(arrival):
+            raise StoreError(self._write_problem())
+        return verdict
 
-    def _refusal(self, arrival: Arrival, verdict: Verdict, endpoint: Endpoint, stop_status: int) -> Answer:
+    async def _judge_again(self, arrival: Arrival) -> Verdict | None:
+        arrival.at_us = now_us()
+        return await self._judge(arrival)
+
+    async def _wait_in_line(self, arrival: Arrival, verdict: Verdict) -> Verdict | None:
+        """First come, first served, and only the head of a line asks again.
+
+        The time limit never interrupts a judgement, which may have taken money.
+        """
+        name = arrival.run.project if verdict.rule in PERIODS else arrival.run.trace_id
+        line, loop = self._lines.setdefault(name, asyncio.Lock()), asyncio.get_running_loop()
+        deadline_s = loop.time() + self.wait_s
+        try:
+            async with asyncio.timeout_at(deadline_s):
+                await line.acquire()
+        except TimeoutError:
+            return verdict
+        try:
+            while (again := await self._judge_again(arrival)) and again.action == "wait":
+                if (left_s := deadline_s - loop.time()) <= 0:
+                    break
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(left_s, self.ask_again_s)):
+                        await self._freed.wait()
+            return again
+        finally:
+            line.release()
+
+    def _leave(self, arrival: Arrival) -> None:
+        """For one that never became a call."""
+        self.engine.leave(arrival)
+
+    def _refusal(self, arrival: Arrival, verdict: Verdict, wire: Wire, stop_status: int) -> Answer:
         if verdict.action == "wait":
             self.engine.expect_retry(arrival)
             message = (
                 f"loop-guard: this call waited {self.wait_s:g} s for calls in flight to leave it room under "
                 f"{verdict.rule}. {verdict.message} Nothing is stopped: send it again."
             )
-            answer = refusal(endpoint.wire, 503, "budget_busy", message)
+            answer = refusal(wire, 503, "budget_busy", message)
         else:
             message = stop_message(naming_the_flag(verdict, arrival), arrival.run.trace_id)
-            answer = refusal(endpoint.wire, stop_status, verdict.rule, message)
+            answer = refusal(wire, stop_status, verdict.rule, message)
         answer.headers += standing_headers(self.engine, arrival)
         return answer
+
+
+def _cannot_look_up(wire: Wire, error: StoreError) -> Answer:
+    return refusal(wire, 503, "not_recording", f"loop-guard cannot look up what this run has spent. {error}")
+
+
+def _not_recorded(call: Call, error: StoreError) -> Answer:
+    problem = f"loop-guard cannot write down what is spent ({str(error).rstrip('.')})"
+    call.end("error", problem, sent=False)
+    answer = refusal(call.wire, 503, "not_recording", f"{problem}, so calls under a budget are refused.")
+    answer.headers += call.headers()
+    return answer
 
 
 class LocalPipeline(Pipeline):
@@ -179,41 +258,21 @@ class LocalPipeline(Pipeline):
         super().__init__(engine)
         self._store = store
 
-    async def admit(self, incoming: Incoming, endpoint: Endpoint, stop_status: int) -> Call | Answer:
-        engine = self.engine
-        arrival = engine.place(incoming, now_us(), self._store)
-        if isinstance(arrival, Missing):
-            try:
-                arrival = await self._place_after_reload(incoming, arrival)
-            except StoreError as error:
-                if engine.has_budget(incoming.caller):
-                    return self._cannot_look_up(endpoint, error)
-                self._take_name_away(incoming)
-                arrival = self._place_in_memory(incoming)
-        call = None
-        try:
-            verdict = self.approvals.bars(arrival) or engine.judge(arrival, arrival.at_us)
-            if verdict and verdict.action == "wait":
-                verdict = await self._wait_in_line(arrival, verdict)
-            if verdict:
-                return self._refusal(arrival, verdict, endpoint, stop_status)
-            recorded = engine.begin(arrival)
-            call = Call(engine, arrival, endpoint.wire, stop_status, self._ended)
-        finally:
-            if call is None:
-                engine.leave(arrival)
-        self.calls.add(call)
-        return call if recorded else self._not_recorded(call, self._store.health().last_error)
-
     async def recall(self, trace_id: str) -> Run | None:
         live = self.engine.live.by_id
         if trace_id not in live:
             await self._reload(Missing(trace_id))
         return live.get(trace_id)
 
-    async def _place_after_reload(self, incoming: Incoming, missing: Missing) -> Arrival:
-        await self._reload(missing)
-        if missing.links:  # with none of those, the call may yet take its `traceparent`
+    def _write_problem(self) -> str:
+        return self._store.health().last_error
+
+    async def _place(self, incoming: Incoming) -> Arrival:
+        found = self.engine.place(incoming, now_us(), self._store)
+        if isinstance(found, Arrival):
+            return found
+        await self._reload(found)
+        if found.links:  # with none of those, the call may yet take its `traceparent`
             again = self.engine.place(incoming, now_us(), _OnlyRuns(self._store))
             if isinstance(again, Arrival):
                 return again
@@ -229,16 +288,6 @@ class LocalPipeline(Pipeline):
 
         for records in await asyncio.to_thread(load):
             self.engine.restore(records, now_us())
-
-    async def _wait_in_line(self, arrival: Arrival, verdict: Verdict) -> Verdict | None:
-        try:
-            async with asyncio.timeout(self.wait_s), self._line(arrival, verdict):
-                while (again := self.engine.judge(arrival, now_us())) and again.action == "wait":
-                    verdict = again
-                    await self._freed.wait()
-                return again
-        except TimeoutError:
-            return verdict
 
 
 class _OnlyRuns:

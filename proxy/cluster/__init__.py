@@ -12,7 +12,7 @@ moves money, and adds the records to a stream that the hub moves into the store 
     runs       turns on a run, and catching up on it
     recorder   commits, and the wills that are carried out when a proxy dies
     member     one server's parts, and its heartbeat
-    pipeline   admission and ending, under a turn
+    pipeline   the turns and commits around the pipeline's steps
     hub, node  `serve` and `serve --proxy-only`
 
 This file imports nothing of them: redis-py is loaded only when a cluster is configured.

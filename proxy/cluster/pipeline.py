@@ -1,9 +1,10 @@
-"""Admission and ending in a cluster: the engine's own steps, each under the run's turn and then committed."""
+"""What a cluster adds to the pipeline: each of its steps takes the run's turn, and is then committed."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from time import monotonic
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from loop_guard.arrival import Arrival, Incoming
 from loop_guard.engine import Engine
 from loop_guard.grouping.search import Place, Search
 from loop_guard.guards.verdict import Verdict
-from loop_guard.records import Record
+from loop_guard.records import CallStarted, Record
 from loop_guard.run_ids import is_named, read_traceparent
 from loop_guard.runs import Run
 from loop_guard.settle import Ending, Settled
@@ -30,20 +31,23 @@ from proxy.pipeline import Pipeline
 from proxy.refusals import Answer
 from proxy.wire.base import Endpoint
 
-ASK_AGAIN_S = 0.03
-"""How often the head of a line looks whether another server's call has left it room."""
 UNREADY = "Redis has lost its data, and the hub has not yet restored what was spent."
+_TURN: ContextVar[Turn] = ContextVar("turn")
+"""That of the call which this task is admitting. It lasts from placing the call to judging it."""
 
 
 class SharedCall(Call):
-    finish: Callable[[Call, Ending], asyncio.Future[None]]
+    def __init__(self, finish: Callable[[Call, Ending], asyncio.Future[None]], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._finish = finish
 
     def _settle(self, ending: Ending) -> None:
-        self.saving = self.finish(self, ending)
+        self.saving = self._finish(self, ending)
 
 
 class SharedPipeline(Pipeline):
     approvals: SharedApprovals
+    ask_again_s = 0.03
 
     def __init__(
         self, engine: Engine, ledger: SharedLedger, runs: SharedRuns, recorder: SharedRecorder, post: Post
@@ -52,6 +56,7 @@ class SharedPipeline(Pipeline):
         self.approvals = SharedApprovals(engine, runs, post)
         self.tasks: set[asyncio.Task[None]] = set()
         self._ledger, self._runs, self._recorder = ledger, runs, recorder
+        self._new_call = partial(SharedCall, lambda call, ending: self.spawn(self._finish(call, ending)))
 
     async def admit(self, incoming: Incoming, endpoint: Endpoint, stop_status: int) -> Call | Answer:
         if tool_rules.enforced(self.engine.config.policy(incoming.caller.project)) and (
@@ -59,17 +64,14 @@ class SharedPipeline(Pipeline):
         ):
             return answer
         with Turn(self._runs) as turn:
-            search = self.engine.search(incoming, now_us())
-            try:
-                await self._find(search, incoming, turn)
-            except StoreError as error:
-                if self.engine.has_budget(incoming.caller):
-                    return self._cannot_look_up(endpoint, error)
-                if search.named_id not in self.engine.live.by_id:
-                    self._take_name_away(incoming)
-            arrival = self._place_in_memory(incoming)
-            self._recorder.replicas.of(arrival.run).arrivals[arrival.span_id] = arrival
-            return await self._admit(arrival, turn, endpoint, stop_status)
+            _TURN.set(turn)
+            admitted = await super().admit(incoming, endpoint, stop_status)
+        if isinstance(admitted, Answer):
+            with suppress(StoreError):  # a resend may go to any server, which must know of the refusal
+                await self._runs.channel.ask({"op": "sync"})
+        elif stopped := self.engine.by_a_person(admitted.arrival.run):  # while its hold was on the way
+            admitted.interrupt(stopped)
+        return admitted
 
     async def recall(self, trace_id: str) -> Run | None:
         await self._runs.catch_up(trace_id)
@@ -80,6 +82,18 @@ class SharedPipeline(Pipeline):
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
         return task
+
+    def _write_problem(self) -> str:
+        return self._runs.channel.problem
+
+    async def _place(self, incoming: Incoming) -> Arrival:
+        await self._find(self.engine.search(incoming, now_us()), incoming, _TURN.get())
+        return self._place_in_memory(incoming)
+
+    def _place_in_memory(self, incoming: Incoming) -> Arrival:
+        arrival = super()._place_in_memory(incoming)
+        self._recorder.replicas.of(arrival.run).arrivals[arrival.span_id] = arrival
+        return arrival
 
     async def _find(self, search: Search, incoming: Incoming, turn: Turn) -> None:
         """Leaves memory so that the engine places the call rightly, with the turn on that run."""
@@ -115,54 +129,29 @@ class SharedPipeline(Pipeline):
             except StoreError:
                 incoming.caller = replace(incoming.caller, traceparent="")
 
-    async def _admit(self, arrival: Arrival, turn: Turn, endpoint: Endpoint, status: int) -> Call | Answer:
-        try:
-            verdict = await self._judge(arrival, turn)
-            if verdict and verdict.action == "wait":
-                verdict = await self._wait_in_line(arrival, verdict)
-        except BaseException as error:
-            if arrival.hold is None:
-                self._leave(arrival)
-            elif isinstance(error, StoreError):
-                return self._not_recorded(self._call(arrival, endpoint, status), str(error).rstrip("."))
-            else:  # its start may be in Redis, and so needs a span
-                self._call(arrival, endpoint, status).end("aborted", sent=False)
-            if isinstance(error, StoreError):
-                return self._cannot_look_up(endpoint, error)
-            raise
-        if verdict:
-            answer = self._refusal(arrival, verdict, endpoint, status)
-            await asyncio.shield(self._leave(arrival))
-            return answer
-        call = self._call(arrival, endpoint, status)
-        if stopped := self.engine.by_a_person(arrival.run):  # while its hold was on the way
-            call.interrupt(stopped)
-        return call
-
-    async def _judge(self, arrival: Arrival, turn: Turn) -> Verdict | None:
-        """Ends the turn. Raises `StoreError` when the call is under a budget and Redis has not taken it."""
-        engine, recorder, run = self.engine, self._recorder, arrival.run
+    async def _judge(self, arrival: Arrival) -> Verdict | None:
+        """Ends the turn. Redis has the last word on the hold."""
+        engine, recorder, turn = self.engine, self._recorder, _TURN.get()
+        run, stop = arrival.run, arrival.run.stop
         with recorder.gathering() as records:
-            verdict = self.approvals.bars(arrival) or engine.judge(arrival, now_us())
+            verdict = await super()._judge(arrival)  # which never waits
             if arrival.facts:
                 engine.write(arrival)
         if verdict or arrival.under_budget:  # the run has these records whether or not the hold is taken
-            recorder.wait(arrival, records)
-            records = []
+            recorder.wait(arrival, [record for record in records if type(record) is not CallStarted])
+            records = [record for record in records if type(record) is CallStarted]
         if verdict:
             turn.end()
             return verdict
-        meters, stop = engine.budgets.meters(arrival, engine.config.total)[0], run.stop
-        with recorder.gathering() as started:
-            engine.begin(arrival)
+        meters = engine.budgets.meters(arrival, engine.config.total)[0]
         ceilings = self._ledger.ceilings(meters) if meters else None
-        committed = recorder.begin(arrival, records + started, ceilings, turn.trace_id == run.trace_id)
+        committed = recorder.begin(arrival, records, ceilings, turn.trace_id == run.trace_id)
         turn.end()
         outcome = await committed
         if outcome == "ok" or not meters:
             return None
         if outcome == "down":
-            raise UnavailableError(self._runs.channel.problem)
+            raise UnavailableError(self._write_problem())
         engine.budgets.release(arrival)
         recorder.refused(arrival)
         run.stop = run.stop or stop
@@ -170,37 +159,13 @@ class SharedPipeline(Pipeline):
             raise UnavailableError(UNREADY)
         return Verdict(rule=meters[-1].key, action="wait", message="Calls on other proxies took the room.")
 
-    async def _wait_in_line(self, arrival: Arrival, verdict: Verdict) -> Verdict | None:
-        """The time limit never interrupts a judgement, which may have taken money."""
-        deadline_s, line = monotonic() + self.wait_s, self._line(arrival, verdict)
-        try:
-            await asyncio.wait_for(line.acquire(), self.wait_s)
-        except TimeoutError:
-            return verdict
-        try:
-            while (again := await self._judge_again(arrival)) and again.action == "wait":
-                if monotonic() > deadline_s:
-                    break
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._freed.wait(), ASK_AGAIN_S)
-            return again
-        finally:
-            line.release()
-
     async def _judge_again(self, arrival: Arrival) -> Verdict | None:
-        with Turn(self._runs) as turn:
-            try:
-                await turn.take(arrival.run.trace_id, arrival.run.project)
-            except StoreError:
-                if self.engine.has_budget(arrival.incoming.caller):
-                    raise
-            return await self._judge(arrival, turn)
-
-    def _call(self, arrival: Arrival, endpoint: Endpoint, stop_status: int) -> Call:
-        call = SharedCall(self.engine, arrival, endpoint.wire, stop_status, self._ended)
-        call.finish = lambda ended, ending: self.spawn(self._finish(ended, ending))
-        self.calls.add(call)
-        return call
+        try:
+            await _TURN.get().take(arrival.run.trace_id, arrival.run.project)
+        except StoreError:
+            if self.engine.has_budget(arrival.incoming.caller):
+                raise
+        return await super()._judge_again(arrival)
 
     async def _finish(self, call: Call, ending: Ending) -> None:
         """With Redis down the call is settled on what this server knows, and committed later."""
@@ -215,10 +180,10 @@ class SharedPipeline(Pipeline):
                 committed = self._left(arrival, records, call.settled)
         await committed
 
-    def _leave(self, arrival: Arrival) -> asyncio.Future[str]:
+    def _leave(self, arrival: Arrival) -> None:
         with self._recorder.gathering() as records:
-            self.engine.leave(arrival)
-        return self._left(arrival, records, None)
+            super()._leave(arrival)
+        self._left(arrival, records, None)
 
     def _left(self, arrival: Arrival, records: list[Record], settled: Settled | None) -> asyncio.Future[str]:
         del self._recorder.replicas.of(arrival.run).arrivals[arrival.span_id]

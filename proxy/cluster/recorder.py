@@ -62,7 +62,7 @@ class SharedRecorder:
 
     @contextmanager
     def gathering(self) -> Iterator[list[Record]]:
-        """What the engine writes meanwhile, for `visit` or `leave`. Nothing may be awaited inside."""
+        """What the engine writes meanwhile, for `wait`, `begin` or `leave`. Nothing inside may wait."""
         self._gathered = gathered = list[Record]()
         try:
             yield gathered
