@@ -1,6 +1,7 @@
 """Feeds stored runs to a backtest."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from duckdb import DuckDBPyConnection
@@ -24,7 +25,7 @@ _SPENT_BEFORE = f"""
 class Source(Protocol):
     """A `Store` or a `Snapshot`."""
 
-    def cursor(self) -> DuckDBPyConnection: ...
+    def cursor(self) -> AbstractContextManager[DuckDBPyConnection]: ...
 
 
 def try_policy(source: Source, choice: Choice, policy: Policy, config: Config, prices: PriceBook) -> Report:

@@ -1,9 +1,11 @@
 """The DuckDB file in a data folder, and the lock that makes it ours."""
 
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from threading import RLock
+from weakref import WeakSet
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -73,6 +75,7 @@ class Database:
         """`compress` trades several times the CPU of each write for a smaller file."""
         self.path = path
         self._using_root = RLock()
+        self._cursors: WeakSet[DuckDBPyConnection] = WeakSet()
         self._compression = _SMALL if compress else _QUICK
         self._open()
 
@@ -92,11 +95,13 @@ class Database:
     def _abandon(self) -> None:
         with suppress(duckdb.Error):
             self._root.execute("PRAGMA disable_checkpoint_on_shutdown")
-        self._root.close()
+        self.close()
 
     def cursor(self) -> DuckDBPyConnection:
         with self._using_root:
-            return self._root.cursor().execute("USE store")
+            cursor = self._root.cursor()
+            self._cursors.add(cursor)
+            return cursor.execute("USE store")
 
     def drop_cache(self) -> None:
         """DuckDB keeps each block that it has read or written until it reaches its limit, and can be made to
@@ -144,4 +149,18 @@ class Database:
                 self._open()
 
     def close(self) -> None:
-        self._root.close()
+        """Queries that are still running fail."""
+        with self._using_root:
+            for connection in [*self._cursors, self._root]:
+                _cut_short(connection)
+
+
+def _cut_short(connection: DuckDBPyConnection) -> None:
+    """DuckDB refuses to close a busy connection, and forgets an interrupt when the next statement begins."""
+    while True:
+        try:
+            return connection.close()
+        except duckdb.ResourceInUseException:
+            with suppress(duckdb.ConnectionException):  # its owner has closed it meanwhile
+                connection.interrupt()
+            time.sleep(0.005)

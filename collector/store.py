@@ -110,13 +110,14 @@ class Store:
         """`callback` gets each committed batch from now on, on the writer's thread, and must be quick."""
         self._writer.subscribers.append(callback)
 
-    def cursor(self) -> DuckDBPyConnection:
-        """For one reader, who closes it. It sees all that was written, unless the writer is held up."""
+    @contextmanager
+    def cursor(self) -> Iterator[DuckDBPyConnection]:
+        """For one reader. It sees all that was written, unless the writer is held up."""
         self._cache_until_s = time.monotonic() + CACHE_SECONDS
         if not self._writer.error:
             self._writer.catch_up(CURSOR_WAIT_SECONDS)
-        with self._as_store_error():
-            return self._database.cursor()
+        with self._as_store_error("cannot be read"), self._database.cursor() as db:
+            yield db
 
     def health(self) -> Health:
         writer, problem = self._writer, self._writer.problem()
@@ -237,11 +238,11 @@ class Store:
             yield db
 
     @contextmanager
-    def _as_store_error(self) -> Iterator[None]:
+    def _as_store_error(self, problem: str = "failed") -> Iterator[None]:
         try:
             yield
         except (duckdb.Error, OSError) as error:
-            raise StoreError(f"The store in {self.data_dir} failed: {first_line(error)}") from error
+            raise StoreError(f"The store in {self.data_dir} {problem}: {first_line(error)}") from error
 
     def _close_loose_ends(self) -> None:
         self.flush()

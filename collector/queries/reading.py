@@ -5,11 +5,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
-import duckdb
 from duckdb import DuckDBPyConnection
 
 from collector.contents import load_messages
-from collector.errors import StoreError, first_line
 from collector.store import Store
 from loop_guard.calls import Message
 
@@ -71,11 +69,8 @@ class Reading:
 def reading(store: Store) -> Iterator[Reading]:
     """In one transaction, so that a run's totals agree with its spans while the writer goes on."""
     with store.cursor() as cursor:
-        try:
-            cursor.begin()  # closing the cursor ends it
-            yield Reading(cursor)
-        except duckdb.Error as error:
-            raise StoreError(f"The store cannot be read: {first_line(error)}") from error
+        cursor.begin()  # closing the cursor ends it
+        yield Reading(cursor)
 
 
 @contextmanager
