@@ -79,9 +79,9 @@ def open_exporter(to: Otlp) -> "SpanExporter":
     """The SDK reads the other variables itself: headers, timeout, compression and certificates."""
     headers = {name.lower(): value for name, value in to.headers.items()} or None
     if to.protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
+        from collector.otlp.grpc_sender import GrpcSender
 
-        return over_grpc.OTLPSpanExporter(to.endpoint, headers=headers)
+        return GrpcSender(to.endpoint, headers=headers)
     from collector.otlp.sender import HttpSender
 
     return HttpSender(to.endpoint, headers)

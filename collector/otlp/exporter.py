@@ -140,7 +140,7 @@ class Exporter:
 
     def _send(self, spans: list[ReadableSpan]) -> None:
         if not self._given_up.is_set() and self._sender.export(spans) is SpanExportResult.SUCCESS:
-            rejected = min(len(spans), getattr(self._sender, "rejected", 0))  # gRPC's sender does not tell
+            rejected = min(len(spans), getattr(self._sender, "rejected", 0))
             self.sent += len(spans) - rejected
             self.failed += rejected
             if self._failing:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -29,10 +30,14 @@ class HttpSender(OTLPSpanExporter):
     def _read(self, reply: Response, **_: Any) -> None:
         if 300 <= reply.status_code < 400:  # the SDK neither follows it nor minds it
             raise ValueError(f"a redirect ({reply.status_code}). Give the collector's final URL")
-        try:
-            part = ExportTraceServiceResponse.FromString(reply.content if reply.ok else b"").partial_success
-        except DecodeError:
-            return
-        if part.rejected_spans > 0:
-            self.rejected = part.rejected_spans
-            log.warning("The OTLP collector rejected %d spans: %.200s", self.rejected, part.error_message)
+        if reply.ok:
+            with suppress(DecodeError):
+                self.rejected = rejected_in(ExportTraceServiceResponse.FromString(reply.content))
+
+
+def rejected_in(reply: ExportTraceServiceResponse) -> int:
+    """Logs the collector's reason."""
+    part = reply.partial_success
+    if part.rejected_spans > 0:
+        log.warning("The OTLP collector rejected %d spans: %.200s", part.rejected_spans, part.error_message)
+    return max(0, part.rejected_spans)

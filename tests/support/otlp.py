@@ -138,7 +138,7 @@ def grpc_collector():
         def Export(self, incoming, context):
             collector.bodies.append(incoming.SerializeToString())
             collector.headers.append(dict(context.invocation_metadata()))
-            return ExportTraceServiceResponse()
+            return ExportTraceServiceResponse.FromString(collector.reply)
 
     server = grpc.server(ThreadPoolExecutor(1))
     service.add_TraceServiceServicer_to_server(Servicer(), server)

@@ -170,6 +170,18 @@ async def test_spans_that_the_collector_refuses_are_counted_and_later_ones_still
     assert [item.trace_id for item in collector.named("chat")] == [got.trace_id]
 
 
+async def test_spans_that_a_grpc_collector_rejects_are_not_counted_as_sent(store, caplog):
+    with grpc_collector() as collector:
+        collector.reply = success(PROTOBUF, 2, "too old")
+        exporter = exporting(store, open_exporter(Otlp(endpoint=collector.url, protocol="grpc")))
+        store.write([r.RunOpened(*HEAD), *(span(TRACE, n, span_id=span_id(n)) for n in (1, 2, 3))])
+        await until(lambda: exporter.sent)
+        collector.reply = b""
+        exporter.close(60)
+    assert (exporter.sent, exporter.failed) == (len(collector.spans) - 2, 2)
+    assert "rejected 2 spans: too old" in caplog.text
+
+
 async def test_an_endpoint_that_is_our_own_intake_turns_export_off(proxy, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", proxy.addresses.dashboard_url)
     await proxy.restart()
