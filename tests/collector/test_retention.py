@@ -102,3 +102,16 @@ def test_a_long_prune_makes_checkpoints_and_an_open_reader_holds_none_of_it_up(s
         assert store.prune(Retention(span_days=15), T0) == {"older"}
     assert store.prune(Retention(span_days=5), T0) == {"old"}
     assert not any(log.stat().st_size for log in store.data_dir.glob("*.wal"))
+
+
+def test_pruning_does_not_hold_the_keys_of_all_other_runs_in_memory(store):
+    """A small limit, with nowhere to spill, stands for a store of millions of spans."""
+    with store.cursor() as db:
+        db.execute("""
+            INSERT INTO model_spans
+            SELECT model_spans.* REPLACE (unhex(md5(range::TEXT) || md5((-range)::TEXT)) AS prompt_added)
+            FROM model_spans, range(300000) WHERE trace_id = 'new' AND step = 1;
+            CHECKPOINT store; SET memory_limit = '32MB'; SET max_temp_directory_size = '0B'
+        """)
+    assert store.prune(Retention(content_days=5), T0) == {"old", "older"}
+    assert texts(store) == ["new", "shared"]
