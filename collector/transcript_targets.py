@@ -1,16 +1,12 @@
 """Where transcripts go."""
 
 import os
-from collections.abc import Callable
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from loop_guard.config.file import replace_file
 from loop_guard.config.schema import Transcripts
-
-Put = Callable[[str, bytes], object]
 
 _CREDENTIAL_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
@@ -20,20 +16,36 @@ _CREDENTIAL_VARIABLES = (
 )
 
 
-def open_target(settings: Transcripts) -> Put:
+class Target(Protocol):
+    def put(self, name: str, data: bytes, /) -> object: ...
+
+    def delete(self, name: str, /) -> None:
+        """It is no fault if there is no such copy."""
+
+
+def is_bucket(to: str) -> bool:
+    return to.startswith("s3://")
+
+
+def open_target(settings: Transcripts, timeout_s: float = 120) -> Target:
     """Raises ValueError. Contacts nothing."""
-    if settings.to.startswith("s3://"):
-        return _bucket(settings)
-    return partial(_into_folder, Path(settings.to).expanduser())
+    return _bucket(settings, timeout_s) if is_bucket(settings.to) else _Folder(settings.to)
 
 
-def _into_folder(folder: Path, name: str, data: bytes) -> None:
-    path = folder / name
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    replace_file(path, data)
+class _Folder:
+    def __init__(self, path: str) -> None:
+        self._path = Path(path).expanduser()
+
+    def put(self, name: str, data: bytes) -> None:
+        path = self._path / name
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        replace_file(path, data)
+
+    def delete(self, name: str) -> None:
+        (self._path / name).unlink(missing_ok=True)
 
 
-def _bucket(settings: Transcripts) -> Put:
+def _bucket(settings: Transcripts, timeout_s: float) -> Target:
     try:
         from obstore.exceptions import BaseError
         from obstore.store import S3Store
@@ -53,9 +65,9 @@ def _bucket(settings: Transcripts) -> Put:
         bucket = S3Store.from_url(
             settings.to,
             config=given,
-            client_options={"allow_http": plain_http, "timeout": timedelta(minutes=2)},
+            client_options={"allow_http": plain_http, "timeout": timedelta(seconds=timeout_s)},
             retry_config={"max_retries": 0},  # the queue retries, and holds up no other run meanwhile
         )
     except BaseError as error:
         raise ValueError(f"[transcripts] cannot be followed: {str(error).splitlines()[0]}") from None
-    return bucket.put
+    return bucket

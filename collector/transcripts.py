@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from threading import Event as Flag
 from threading import Lock, Thread
 
@@ -22,7 +22,8 @@ from collector.imports import live_only
 from collector.reading import select
 from collector.store import Store
 from collector.summary import RunRow
-from collector.transcript_targets import Put, open_target
+from collector.transcript_places import copy_name, note_place
+from collector.transcript_targets import Target, open_target
 from collector.whole_runs import batches
 from loop_guard.capture import in_sample, is_kept, is_trouble
 from loop_guard.config.schema import Config, Transcripts
@@ -53,14 +54,14 @@ class Copier:
         self.error = ""
         """Why the latest attempt failed, if it did."""
         self._store, self._config = store, config
-        self._target: tuple[Transcripts, Put] | None = None
+        self._target: tuple[Transcripts, Target] | None = None
         self._due: dict[str, _Due] = {}
         self._turned_away: set[str] = set()
         self._first_seen_s: dict[str, float] = {}
         self._lock, self._closing = Lock(), Flag()
         self._thread = Thread(target=self._work, name="transcripts", daemon=True)
         if config().transcripts.to:
-            self._put()
+            self._open(config().transcripts)
 
     @property
     def queued(self) -> int:
@@ -131,8 +132,8 @@ class Copier:
 
     def _attempt(self, trace_id: str, due: _Due) -> None:
         try:
-            if self._config().transcripts.to and (copy := self._read(trace_id)):
-                self._put()(*copy)
+            if (settings := self._config().transcripts).to and (copy := self._read(trace_id)):
+                self._write(settings, trace_id, *copy)
                 self.written += 1
                 self.error = ""
         except Exception as error:  # whatever the library raises, the thread must go on
@@ -150,8 +151,8 @@ class Copier:
             if self._due.get(trace_id) is due:  # otherwise the run has gone on meanwhile
                 del self._due[trace_id]
 
-    def _read(self, trace_id: str) -> tuple[str, bytes] | None:
-        """Name and content. None for a run that is gone, or whose content is not kept."""
+    def _read(self, trace_id: str) -> tuple[date, bytes] | None:
+        """Day and content. None for a run that is gone, or whose content is not kept."""
         with self._store.cursor() as db:
             rows = select(db, RunRow, "runs", "trace_id = ? AND pruned = ''", [trace_id])
             batch = next(batches(db, [(row.first_seq, 0) for row in rows]), [])
@@ -162,10 +163,18 @@ class Copier:
             name: getattr(row, name) for name in ("trace_id", "project", "title", "state", "stop_reason")
         }
         line = json.encode(summary | {"records": Raw(portable.to_json(records))})
-        return f"{datetime.fromtimestamp(row.first_us / 1e6, UTC):%Y-%m-%d}/{trace_id}.jsonl", line + b"\n"
+        return datetime.fromtimestamp(row.first_us / 1e6, UTC).date(), line + b"\n"
 
-    def _put(self) -> Put:
-        settings = self._config().transcripts
+    def _write(self, settings: Transcripts, trace_id: str, day: date, content: bytes) -> None:
+        target, name = self._open(settings), copy_name(day, trace_id)
+        note_place(self._store.data_dir, day, settings)
+        target.put(name, content)
+        with self._store.cursor() as db:
+            deleted_meanwhile = not db.execute("SELECT 1 FROM runs WHERE trace_id = ?", [trace_id]).fetchall()
+        if deleted_meanwhile:
+            target.delete(name)
+
+    def _open(self, settings: Transcripts) -> Target:
         if self._target is None or self._target[0] != settings:
             self._target = settings, open_target(settings)
         return self._target[1]

@@ -5,33 +5,39 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from proxy.cli.options import DataDirOption, data_path, fail
+from proxy.cli.options import ConfigOption, DataDirOption, data_path, fail
 
 if TYPE_CHECKING:
+    from collector.transcript_places import Copies
     from proxy.cli.remote import Remote
 
 
 def delete(
     run: Annotated[str, typer.Argument(help="A trace id, its start, or `last`.")],
+    config: ConfigOption = None,
     data_dir: DataDirOption = None,
 ) -> None:
-    """Delete a run and the content that only it used. What it spent still counts."""
+    """Delete a run, the content that only it used, and its transcript's copies. Its spend still counts."""
     from urllib.parse import quote
 
+    from collector.transcript_places import Copies
     from proxy.cli.remote import find_server
+    from proxy.logs import printable
 
     if not run:
         fail("Give a trace id, its start, or `last`.")
     folder = _existing_store(data_dir)
     if server := find_server(folder):
-        trace_id = server.request("DELETE", f"/api/runs/{quote(run, safe='')}").json()["trace_id"]
+        deleted = server.request("DELETE", f"/api/runs/{quote(run, safe='')}").json()
+        trace_id, copies = deleted["trace_id"], Copies(**deleted["copies"])
     else:
-        trace_id = _delete_directly(folder, run)
+        trace_id, copies = _delete_directly(folder, config, run)
     typer.echo(f"Deleted run {trace_id}. `loop-guard compact` also clears its bytes from the file.")
-    # A copy may be in a place that the policy no longer names, or in a bucket that keeps old versions.
-    typer.echo(
-        f"Backups, exports and copies are not touched. With [transcripts], remove */{trace_id}.jsonl there."
-    )
+    for where in copies.cleared:
+        typer.echo(printable(f"No copy of its transcript is left at {where}"))
+    typer.echo("Backups, exports, spans sent by OTLP and a bucket's older versions are not touched.")
+    if copies.left:
+        fail("\n".join(map(printable, copies.left)))
 
 
 def backup(file: Annotated[Path, typer.Argument(help="A new file.")], data_dir: DataDirOption = None) -> None:
@@ -75,14 +81,17 @@ def _existing_store(given: Path | None) -> Path:
     return folder if (folder / FILE_NAME).exists() else fail(f"There is no store in {folder}.")
 
 
-def _delete_directly(data_dir: Path, given: str) -> str:
+def _delete_directly(data_dir: Path, config: Path | None, given: str) -> tuple[str, "Copies"]:
     from collector.clock import now_us
     from collector.queries.reading import NotFound
     from collector.queries.run import run_head
     from collector.queries.runs import find_run
+    from collector.transcript_places import remove_copies
     from loop_guard.records import Audit
+    from proxy.cli.policy import loaded
     from proxy.cli.remote import open_store
 
+    settings = loaded(config, must_exist=False).config.transcripts
     with open_store(data_dir) as store:
         try:
             run = run_head(store, find_run(store, given))
@@ -90,7 +99,7 @@ def _delete_directly(data_dir: Path, given: str) -> str:
             fail(error)
         store.delete_run(run.trace_id)
         store.write([Audit(run.trace_id, run.project, now_us(), "delete", "cli")])
-    return run.trace_id
+    return run.trace_id, remove_copies(data_dir, settings, run)
 
 
 def _download(server: "Remote", target: Path) -> None:

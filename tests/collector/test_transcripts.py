@@ -2,12 +2,14 @@ import asyncio
 import io
 import json
 import os
+from threading import Event
 
 import boto3
+import httpx
 import pytest
 from moto.server import ThreadedMotoServer
 
-from collector import portable, transcripts
+from collector import portable, transcript_targets, transcripts
 from loop_guard.config.errors import ConfigError
 from loop_guard.config.parse import parse
 from loop_guard.records import Content
@@ -15,6 +17,7 @@ from proxy.importing.rows import read_rows
 from proxy.server import StartError
 from tests.support.agent import Agent
 from tests.support.server import until
+from tests.support.transcripts import Desk
 
 TOKEN = "ghp_" + "Zq7" * 12
 
@@ -31,7 +34,10 @@ def s3(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test-secret")
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    yield boto3.client("s3", "us-east-1", endpoint_url=f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    monkeypatch.setenv("AWS_METADATA_ENDPOINT", url)
+    yield boto3.client("s3", "us-east-1", endpoint_url=url)
+    httpx.post(f"{url}/moto-api/reset", trust_env=False)  # its buckets belong to the process
     server.stop()
 
 
@@ -97,6 +103,91 @@ async def test_a_full_queue_and_a_last_failure_are_counted(proxy, tmp_path, monk
     assert b'transcripts_total{result="failed"} 2' in (await proxy.api("/metrics")).body
     assert "given up since the server started: 2." in (await warnings(proxy))[1]
     assert caplog.text.count("was given up") == 1
+
+
+async def copied(proxy, task="The task."):
+    """Stopping a run has it copied at once."""
+
+    async def metric():
+        lines = (await proxy.api("/metrics")).body.splitlines()
+        return [line for line in lines if b'transcripts_total{result="written"}' in line]
+
+    before, got = await metric(), await Agent(proxy, task=task).step()
+    await proxy.api(f"/api/runs/{got.trace_id}/stop", "POST")
+    async with asyncio.timeout(60):
+        while await metric() == before:
+            await asyncio.sleep(0.05)
+    return got.trace_id
+
+
+def bucket_policy(s3):
+    s3.create_bucket(Bucket="runs")
+    return f'[transcripts]\nto = "s3://runs/a"\nendpoint = "{s3.meta.endpoint_url}"'
+
+
+def in_bucket(s3):
+    return [entry["Key"][-38:-6] for entry in s3.list_objects_v2(Bucket="runs").get("Contents", [])]
+
+
+@pytest.mark.parametrize("serving", [True, False])
+async def test_delete_removes_the_copies_in_the_bucket_and_in_an_earlier_folder(proxy, s3, tmp_path, serving):
+    proxy.set_policy(f"[transcripts]\nto = '{tmp_path / 'copies'}'")
+    doomed, other = await copied(proxy), await copied(proxy, "Another.")
+    proxy.set_policy(bucket_policy(s3))
+    await proxy.api(f"/api/runs/{doomed}/stop", "POST")
+    await until(lambda: in_bucket(s3) == [doomed])
+    if not serving:
+        await proxy.stop()
+    code, output, _ = await proxy.command("delete", doomed)
+    assert ([path.stem for path in tmp_path.glob("copies/*/*")], in_bucket(s3)) == ([other], [])
+    assert code == 0 and str(tmp_path / "copies") in output and "s3://runs/a/20" in output
+
+
+@pytest.mark.parametrize("cause", ["no longer names", "no credentials", "404 Not Found"])
+async def test_delete_names_a_copy_that_it_cannot_remove(proxy, s3, monkeypatch, cause):
+    proxy.set_policy(bucket_policy(s3))
+    doomed = await copied(proxy)
+    [key] = [entry["Key"] for entry in s3.list_objects_v2(Bucket="runs")["Contents"]]
+    if cause == "no longer names":
+        proxy.set_policy("# nothing")
+    elif cause == "no credentials":
+        await proxy.stop()
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    else:
+        s3.delete_object(Bucket="runs", Key=key)
+        s3.delete_bucket(Bucket="runs")
+    code, output, errors = await proxy.command("delete", doomed)
+    assert code == 1 and f"Deleted run {doomed}" in output
+    assert f"may remain at s3://runs/{key}" in errors and cause in errors and "test-secret" not in errors
+    assert "No run has" in (await proxy.command("delete", doomed))[2]
+
+
+async def test_a_copy_that_was_on_its_way_does_not_outlive_its_run(proxy, tmp_path, monkeypatch):
+    on_its_way, deleted, write = Event(), Event(), transcript_targets.replace_file
+
+    def slowly(path, data):
+        on_its_way.set()
+        deleted.wait(60)
+        write(path, data)
+
+    monkeypatch.setattr(transcript_targets, "replace_file", slowly)
+    proxy.set_policy(f"[transcripts]\nto = '{tmp_path / 'copies'}'")
+    got = await Agent(proxy).step()
+    await proxy.api(f"/api/runs/{got.trace_id}/stop", "POST")
+    await until(on_its_way.is_set)
+    assert (await proxy.api(f"/api/runs/{got.trace_id}", "DELETE")).status == 200
+    deleted.set()
+    await proxy.stop()
+    assert list(tmp_path.glob("copies/*/*")) == []
+
+
+async def test_deleting_an_imported_run_leaves_the_copy_that_another_store_wrote(proxy, tmp_path):
+    policy = f"[transcripts]\nto = '{tmp_path / 'copies'}'\n"
+    proxy.set_policy(policy)
+    trace_id = await copied(proxy)
+    [copy], desk = tmp_path.glob("copies/*/*"), Desk(tmp_path / "desk", policy)
+    desk.run("import", copy)
+    assert desk.run("delete", trace_id).exit_code == 0 and copy.exists()
 
 
 async def test_a_bucket_with_no_credentials_stops_the_start(unstarted):

@@ -27,7 +27,7 @@ async def one_run(request, proxy):
 
 async def test_delete_takes_the_run_leaves_its_spend_and_is_audited(proxy, one_run):
     code, output = await command(proxy.data_dir, "delete", one_run[:8])
-    assert code == 0 and f"remove */{one_run}.jsonl" in output
+    assert code == 0 and f"Deleted run {one_run}" in output
     assert await command(proxy.data_dir, "delete", "ab") == (1, "loop-guard: No run has the id ab.\n")
     await proxy.stop()
     with Store(proxy.data_dir) as store:
