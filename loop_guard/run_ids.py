@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from loop_guard.config.schema import Policy
 
+FLAGS = {"run_budget_usd": "--budget", "max_steps": "--max-steps"}
+"""The policy keys that a run's id can tighten, and the option of `loop-guard run` that does it."""
 _NAMED = "1d5a7e"
 """Marks ids made from a name, so that no `traceparent` can take one before its run begins."""
 _PRIVACY_KEYS = ("capture", "sample_rate", "mask_secrets", "mask_patterns")
@@ -74,7 +76,6 @@ def _tightened(policy: Policy, run_id: str) -> Policy:
     )
 
 
-def is_own_limit(rule: str, policy: Policy, run_id: str) -> bool:
-    """Whether the limit in force under `policy`, which is tightened, is the one in the run's id."""
-    own = getattr(tightened(Policy(), run_id), rule)
-    return own is not None and own == getattr(policy, rule)
+def own_limit(rule: str, run_id: str) -> float | None:
+    """The limit that a run's id puts on that policy key."""
+    return getattr(tightened(Policy(), run_id), rule) if rule in FLAGS else None

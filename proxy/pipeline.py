@@ -23,7 +23,7 @@ from loop_guard.runs import Run
 from proxy.approvals import Approvals
 from proxy.call import Call, standing_headers
 from proxy.metrics import Durations
-from proxy.refusals import Answer, naming_the_flag, refusal, stop_message
+from proxy.refusals import Answer, origin_of_limit, refusal, stop_message
 from proxy.request_limits import read_within_limits
 from proxy.target import Target
 from proxy.wire import encoding
@@ -235,7 +235,7 @@ class Pipeline(ABC):
             )
             answer = refusal(wire, 503, "budget_busy", message)
         else:
-            message = stop_message(naming_the_flag(verdict, arrival), arrival.run.trace_id)
+            message = stop_message(verdict, arrival.run.trace_id, origin_of_limit(verdict.rule, arrival))
             answer = refusal(wire, stop_status, verdict.rule, message)
         answer.headers += standing_headers(self.engine, arrival)
         return answer

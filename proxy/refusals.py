@@ -1,16 +1,13 @@
 """The replies that we write ourselves, in the provider's own error shape."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from loop_guard.arrival import Arrival
 from loop_guard.guards.verdict import Verdict
-from loop_guard.run_ids import is_own_limit
+from loop_guard.run_ids import FLAGS, own_limit
 from proxy.wire.base import Wire
 
 RETRY_AFTER_S = 5
-_FLAGS = {"run_budget_usd": ("--budget", "--budget USD"), "max_steps": ("--max-steps", "--steps N")}
-"""By policy key: the option of `run` that tightens it, and the one of `resume` that grants more."""
 
 
 class RefusedError(Exception):
@@ -36,28 +33,20 @@ def refusal(wire: Wire, status: int, code: str, message: str) -> Answer:
     return Answer(status, wire.error_body(status, code, _calm(message)), headers)
 
 
-def stop_message(verdict: Verdict, trace_id: str) -> str:
+def stop_message(verdict: Verdict, trace_id: str, origin: str = "") -> str:
     remedy = verdict.remedy.replace("resume RUN", f"resume {trace_id[:12]}")
     return _calm(
         f"loop-guard stopped run {trace_id[:12]} ({verdict.rule}). {verdict.message} "
-        f"Your API key is fine. To go on: {remedy}"
+        f"{origin}Your API key is fine. To go on: {remedy}"
     )
 
 
-def naming_the_flag(verdict: Verdict, arrival: Arrival) -> Verdict:
-    """No change of policy lifts a limit that `loop-guard run` set, and most commands exit on a refusal."""
-    rule = verdict.rule
-    if rule not in _FLAGS or not is_own_limit(rule, arrival.policy, arrival.incoming.caller.run_id):
-        return verdict
-    if f"{rule} allows" not in verdict.message:  # a call with no price, which no amount would let through
-        return verdict
-    flag, grant = _FLAGS[rule]
-    return replace(
-        verdict,
-        message=verdict.message.replace(rule, flag),
-        remedy=f"Start it again with a higher `loop-guard run {flag}`. "
-        f"If the command has not exited, `loop-guard resume RUN {grant}` gives it more.",
-    )
+def origin_of_limit(rule: str, arrival: Arrival) -> str:
+    """A sentence for `stop_message`, when the limit in force is not the policy's."""
+    limit = own_limit(rule, arrival.incoming.caller.run_id)
+    if limit is None or limit != getattr(arrival.policy, rule):
+        return ""
+    return f"Here {rule} comes from `loop-guard run {FLAGS[rule]}`, and no policy can raise it. "
 
 
 def withheld(

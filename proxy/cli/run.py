@@ -85,7 +85,7 @@ def run(
             raise typer.Exit(NOT_SET_UP) from None
         code = _run_command(launch)
         try:
-            stopped = _sum_up(chosen, folder, _flags(budget, max_steps))
+            stopped = _sum_up(chosen, folder)
         except (typer.Exit, OSError):  # the server or the terminal is gone; the command's code still counts
             stopped = False
     if code == -signal.SIGINT:  # only then does a shell leave its loop
@@ -105,14 +105,9 @@ def _run_command(launch: "Launch") -> int:
         fail(f"{launch.argv[0]}: {error.strerror}", NOT_RUNNABLE)
 
 
-def _flags(budget: float | None, max_steps: int | None) -> dict[str, str]:
-    """Those that were given, by the policy key that each tightens."""
-    given = ("run_budget_usd", "--budget", budget), ("max_steps", "--max-steps", max_steps)
-    return {rule: flag for rule, flag, limit in given if limit is not None}
-
-
-def _sum_up(chosen: "Routing", folder: Path, flags: dict[str, str]) -> bool:
+def _sum_up(chosen: "Routing", folder: Path) -> bool:
     """On stderr, since the output is the command's. True when a guard stopped the run."""
+    from loop_guard.run_ids import FLAGS, own_limit
     from proxy.addresses import BASE_URL_VARIABLES
     from proxy.cli import run_text
     from proxy.launch.standby import is_standby
@@ -128,8 +123,9 @@ def _sum_up(chosen: "Routing", folder: Path, flags: dict[str, str]) -> bool:
     if stopped := found["state"] == "stopped":
         again = f"`loop-guard handoff {short_id}` sums it up. Running the command again begins a new run."
         lines += [] if chosen.nested else [run_text.row("Next", again)]
-        if flag := flags.get(rule := found["stop_reason"]):
-            lines.append(run_text.row("", f"A higher {flag} allows more, up to any {rule} in the policy."))
+        if own_limit(rule := found["stop_reason"], chosen.run_id) is not None:
+            higher = f"A higher {FLAGS[rule]} allows more, up to any {rule} in the policy."
+            lines.append(run_text.row("", higher))
     # A log is read by others, and an outer run's agent may read this one's output.
     signed_in = sys.stderr.isatty() and not chosen.nested and not os.environ.get("LOOP_GUARD_TOKEN")
     link = server.link(page) if signed_in else f"{server.addresses.dashboard_url}{page}"
