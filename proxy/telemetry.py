@@ -41,7 +41,7 @@ class Telemetry:
     def routers(self) -> list[APIRouter]:
         return [traces_router(self._receiver), metrics_router(self._scrape)]
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await asyncio.to_thread(self.copier.close)
         if self.exporter:
             await asyncio.to_thread(self.exporter.close)

@@ -21,7 +21,7 @@ def demo(
     """Watch six scripted agents go through the proxy. It needs no API key and no network."""
     from collector.store import StoreError
     from proxy import running
-    from proxy.server import StartError
+    from proxy.settings import StartError
 
     # The user's token must not be printed, and made-up runs must not reach the user's collector.
     for name in [name for name in os.environ if name.startswith(("LOOP_GUARD_", "OTEL_"))]:

@@ -10,7 +10,8 @@ from proxy.cli.options import ConfigOption, DataDirOption, config_path, data_pat
 
 if TYPE_CHECKING:
     from proxy.forward.front import ForwardPort
-    from proxy.server import Server, Settings
+    from proxy.server import Server
+    from proxy.settings import Settings
 
 
 def serve(
@@ -40,7 +41,7 @@ def serve(
     from loop_guard.config.file import ConfigError
     from proxy import logs, running
     from proxy.launch import LaunchError, standby
-    from proxy.server import Settings, StartError
+    from proxy.settings import Settings, StartError
 
     if config and not config_path(config).exists():
         fail(

@@ -2,9 +2,6 @@
 
 import asyncio
 import logging
-import os
-import socket
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -14,13 +11,15 @@ from msgspec import DecodeError, msgpack
 
 from loop_guard.config.file import PolicyFile
 from loop_guard.prices import PRICE_FILE, PriceBook
-from proxy import server
+from proxy import chores
 from proxy.addresses import Addresses
-from proxy.cluster import URL_VARIABLE, redis_url
-from proxy.cluster.entries import Settings
+from proxy.cluster import URL_VARIABLE, entries, redis_url
 from proxy.cluster.member import Member
 from proxy.gate import Gate, is_exposed
 from proxy.keys.ring import Keyring
+from proxy.listeners import relaying
+from proxy.ports import Ports, load_tls, open_ports
+from proxy.settings import Settings, StartError
 
 log = logging.getLogger("loop_guard")
 
@@ -32,14 +31,12 @@ class Node:
 
 
 @asynccontextmanager
-async def serving_proxy_only(settings: server.Settings) -> AsyncIterator[Node]:
+async def serving_proxy_only(settings: Settings) -> AsyncIterator[Node]:
     """Waits for the hub's policy before it listens. Raises `ConfigError`, `StoreError` or `StartError`."""
     config = PolicyFile(settings.config).load()
     if not redis_url(config):
-        raise server.StartError(
-            f"--proxy-only needs [cluster] redis_url in {settings.config}, or {URL_VARIABLE}."
-        )
-    context, certificate = server.load_tls(settings)
+        raise StartError(f"--proxy-only needs [cluster] redis_url in {settings.config}, or {URL_VARIABLE}.")
+    load_tls(settings)  # a bad certificate is told before the wait
     member = Member(config, PriceBook({}, settings.data_dir / PRICE_FILE))
     keyring, informed = Keyring(), asyncio.Event()
     member.channel.on_settings = lambda body: informed.set() if _take_up(body, member, keyring) else None
@@ -49,23 +46,16 @@ async def serving_proxy_only(settings: server.Settings) -> AsyncIterator[Node]:
         if not informed.is_set():
             log.warning("Waiting for the hub's policy. Start one `loop-guard serve` on the same Redis.")
             await informed.wait()
-        proxy_socket, health_socket = [
-            stack.enter_context(server.listening(settings.host, port, option))
-            for port, option in ((settings.port, "--port"), (settings.dashboard_port, "--dashboard-port"))
-        ]
-        gate = Gate(keyring, lambda: member.engine.config, is_exposed(proxy_socket))
-        await stack.enter_async_context(_health(member, health_socket, context))
-        await stack.enter_async_context(
-            server.relaying(member.pipeline, gate, proxy_socket, context, settings.drain_s)
-        )
-        stack.callback(asyncio.create_task(server.keep_up(member.pipeline)).cancel)
-        urls = server.url_of(proxy_socket, context), server.url_of(health_socket, context)
-        yield Node(addresses=Addresses(*urls, os.getpid(), str(settings.config), certificate), member=member)
+        ports = stack.enter_context(open_ports(settings))
+        gate = Gate(keyring, lambda: member.engine.config, is_exposed(ports.proxy))
+        async with _health(member, ports), relaying(member.pipeline, gate, ports, settings.drain_s):
+            with chores.doing(chores.keep_up(member.pipeline)):
+                yield Node(addresses=ports.addresses, member=member)
 
 
 def _take_up(body: bytes, member: Member, keyring: Keyring) -> bool:
     try:
-        settings = msgpack.decode(body, type=Settings)
+        settings = msgpack.decode(body, type=entries.Settings)
     except DecodeError as error:
         log.error("The hub's policy cannot be read. Is the hub another version? %s", error)
         return False
@@ -79,9 +69,7 @@ def _take_up(body: bytes, member: Member, keyring: Keyring) -> bool:
 
 
 @asynccontextmanager
-async def _health(
-    member: Member, listener: socket.socket, context: ssl.SSLContext | None
-) -> AsyncIterator[None]:
+async def _health(member: Member, ports: Ports) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
         """200 also without Redis: every proxy would fail together, and calls with no budget still pass."""
         channel = member.channel
@@ -93,7 +81,7 @@ async def _health(
     app.router.add_get("/healthz", healthz)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
-    await web.SockSite(runner, listener, ssl_context=context).start()
+    await web.SockSite(runner, ports.dashboard, ssl_context=ports.context).start()
     try:
         yield
     finally:

@@ -14,7 +14,8 @@ from proxy.demo.agent import Agent, RefusedError
 from proxy.demo.model import scripted_model
 from proxy.demo.scenes import policy, scenes
 from proxy.demo.script import Scene
-from proxy.server import Server, Settings, StartError, serving
+from proxy.server import Server, serving
+from proxy.settings import Settings, StartError
 
 LOOK_S = 0.25
 RunView = dict[str, Any]

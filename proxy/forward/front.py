@@ -1,10 +1,7 @@
 """The forward proxy's ports: the one that `serve` is given, and one that opens when `run` first asks."""
 
 import asyncio
-import logging
-import os
 import socket
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,17 +12,16 @@ from yarl import URL
 
 from dashboard.control import Refused
 from proxy.forward import FOLDER, ForwardError, check_installed
-from proxy.forward.routes import Routes, address_of, canonical
+from proxy.forward.routes import Routes
 from proxy.gate import is_exposed
 from proxy.keys.ring import Keyring
 from proxy.pipeline import Pipeline
+from proxy.ports import BACKLOG, url_of
 
 if TYPE_CHECKING:
     from proxy.forward.connection import Connection
 
-log = logging.getLogger("loop_guard")
 
-BACKLOG = 2048
 CLOSING_S = 0.5
 
 
@@ -78,9 +74,7 @@ class Forward:
             task.add_done_callback(lambda _: self._connections.pop(connection))
 
         self._servers.append(await asyncio.start_server(accept, sock=listener.dup(), backlog=BACKLOG))
-        host, number = listener.getsockname()[:2]
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        return ForwardPort(str(URL.build(scheme="http", host=host, port=number)), str(ca_file.resolve()))
+        return ForwardPort(url_of(listener, None), str(ca_file.resolve()))
 
     def router(self) -> APIRouter:
         routes = APIRouter(tags=["Control"])
@@ -95,7 +89,7 @@ class Forward:
 
         return routes
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         """After the relay, so that calls in flight have ended and only tunnels are left."""
         for server in self._servers:
             server.close()
@@ -112,16 +106,3 @@ class Forward:
                 with socket.create_server(("127.0.0.1", 0)) as listener:
                     self._for_runs = await self.listen(listener, needs_run=True)
             return self._for_runs
-
-
-def ignore_proxy_variables_for(listener: socket.socket) -> None:
-    """The shell that starts the server may have them set for its agents. Our own calls would come back."""
-    host, port = listener.getsockname()[:2]
-    hosts = {host, "localhost", socket.gethostname()} if is_exposed(listener) else {host}
-    ours = {canonical(name, port) for name in hosts}
-    for name, url in list(os.environ.items()):
-        with suppress(ValueError):
-            is_proxy = name.lower() in ("http_proxy", "https_proxy", "all_proxy")
-            if is_proxy and address_of(url if "://" in url else f"http://{url}") in ours:
-                log.info("%s names this server's own forward port, so the server does not use it.", name)
-                del os.environ[name]

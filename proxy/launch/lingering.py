@@ -13,7 +13,8 @@ from proxy import logs, running
 from proxy.launch import LaunchError
 from proxy.launch.leases import count_leases, gate
 from proxy.launch.standby import MARK_FILE
-from proxy.server import Server, Settings, StartError, serving
+from proxy.server import Server, serving
+from proxy.settings import Settings, StartError
 
 CHECK_S = 0.5
 

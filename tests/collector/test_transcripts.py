@@ -14,7 +14,7 @@ from loop_guard.config.errors import ConfigError
 from loop_guard.config.parse import parse
 from loop_guard.records import Content
 from proxy.importing.rows import read_rows
-from proxy.server import StartError
+from proxy.settings import StartError
 from tests.support.agent import Agent
 from tests.support.server import until
 from tests.support.transcripts import Desk

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from yarl import URL
 
-from proxy import bodies, server
+from proxy import bodies, listeners
 from tests.support.keys import HELLO
 from tests.support.replies import Turn
 from tests.support.server import until
@@ -30,7 +30,7 @@ async def test_a_body_that_stops_arriving_is_refused(proxy, provider, monkeypatc
 
 
 async def test_a_connection_whose_headers_never_end_is_closed(unstarted, monkeypatch):
-    monkeypatch.setattr(server, "SILENT_CONNECTION_S", 0.05)
+    monkeypatch.setattr(listeners, "SILENT_CONNECTION_S", 0.05)
     await unstarted.start()
     assert await answer_to(unstarted, HEAD) == b""
 

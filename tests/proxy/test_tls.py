@@ -5,7 +5,7 @@ import pytest
 import trustme
 
 from proxy import tls
-from proxy.server import StartError
+from proxy.settings import StartError
 from tests.support.keys import HELLO
 from tests.support.people import command
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from proxy.server import StartError
+from proxy.settings import StartError
 from tests.support.keys import HELLO, bearer, new_key
 from tests.support.people import audit
 

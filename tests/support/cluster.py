@@ -71,7 +71,7 @@ class Node(Proxy):
 
     async def start(self):
         from proxy.cluster.node import serving_proxy_only
-        from proxy.server import Settings
+        from proxy.settings import Settings
 
         where = {
             "config": self.config,

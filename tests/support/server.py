@@ -70,7 +70,8 @@ class Proxy:
         self.server.control.take_up_policy("file")
 
     async def start(self, **settings):
-        from proxy.server import Settings, serving  # slow, and most tests need no server
+        from proxy.server import serving  # slow, and most tests need no server
+        from proxy.settings import Settings
 
         port, dashboard_port = self._ports
         where = {

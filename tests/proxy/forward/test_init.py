@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from proxy.server import StartError
+from proxy.settings import StartError
 from tests.support.launched import run
 
 
