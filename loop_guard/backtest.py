@@ -15,19 +15,22 @@ from loop_guard import guards, tool_rules
 from loop_guard.arrival import Ask
 from loop_guard.budgets.holds import LONGEST_REPLY_TOKENS, Quote, plan
 from loop_guard.budgets.keeper import project_meters, unpriced
-from loop_guard.budgets.ledger import PERIODS, Ledger
+from loop_guard.budgets.ledger import LONGEST_US, PERIODS, TOTAL, Ledger, Meter
 from loop_guard.calls import Message, ToolCall
-from loop_guard.config.schema import Policy
+from loop_guard.config.schema import Config, Policy, Total
 from loop_guard.guards.verdict import Verdict
 from loop_guard.prices import Price
 from loop_guard.records import AgentStarted, Event, ModelSpan, Record, RunOpened, ToolSpan
 from loop_guard.runs import Agent, Run
 from loop_guard.text_actions import possible_actions
 
-_NEED_TIMES = (*PERIODS, "max_run_seconds")
+NEED_TIMES = (*PERIODS, "max_run_seconds")
+_UNLIMITED = Policy(max_turn_steps=None, no_progress="off")
 
 FindPrice = Callable[[str, str, int], Price | None]
 """By upstream name, model and time."""
+Spend = tuple[str, int, int]
+"""Project, time and nano-dollars."""
 
 
 class PastRun(Struct):
@@ -40,6 +43,7 @@ class PastRun(Struct):
 
 class Stop(Struct, kw_only=True):
     trace_id: str
+    project: str
     title: str
     step: int
     """The steps that the run would have taken."""
@@ -47,6 +51,8 @@ class Stop(Struct, kw_only=True):
     """Those that it took."""
     rule: str
     message: str
+    by_total: bool
+    """The rule is a key of `[total]`."""
     unpriced: bool
     """It is a budget's stop of a model that has no price."""
     saved_nusd: int | None
@@ -68,16 +74,29 @@ class Report(Struct, kw_only=True):
     """What cuts would have saved before any stop, on top of those that were made. An estimate."""
     nudges: int = 0
     approvals: int = 0
+    untimed_runs: int = 0
+    """Transcripts, on which no limit that needs times is tried."""
+    other_stops: int = 0
+    """Runs of other projects that `[total]` would have stopped."""
 
 
-def backtest(runs: Iterable[PastRun], policy: Policy, find_price: FindPrice, ledger: Ledger) -> Report:
-    """`runs` come in the order in which they began, and `ledger` has what was spent before the first.
+class _Trial(Struct):
+    config: Config
+    find_price: FindPrice
+    ledger: Ledger
 
+
+def backtest(
+    runs: Iterable[PastRun], config: Config, project: str, find_price: FindPrice, spend: Iterable[Spend]
+) -> Report:
+    """Reports on `project`, or on all for `TOTAL`. The runs of others only compete for `[total]`.
+
+    `runs` come in the order in which they began. `spend` is all that they do not account for, oldest first.
     Runs share the budgets of an hour, a day and a month, so their calls are replayed in order of time.
     Only runs that overlap are in memory together.
     """
-    report = Report()
-    waiting: list[tuple[int, int, Iterator[int]]] = []
+    report, others, trial = Report(), Report(), _Trial(config, find_price, Ledger())
+    waiting: list[tuple[int, int, Iterator[int]]] = [(0, -1, _charges(spend, trial.ledger))]
 
     def go_on(until_us: float) -> None:
         while waiting and waiting[0][0] <= until_us:
@@ -85,14 +104,28 @@ def backtest(runs: Iterable[PastRun], policy: Policy, find_price: FindPrice, led
             if (at_us := next(calls, None)) is not None:
                 heapq.heappush(waiting, (at_us, number, calls))
 
+    tidy_at_us = 0
     for number, past in enumerate(runs):
-        go_on(past.opened.at_us)
-        _count(report, past)
-        calls = _Replay(past, policy, find_price, ledger, report).calls()
-        heapq.heappush(waiting, (past.opened.at_us, number, calls))
+        go_on(began_us := past.opened.at_us)
+        if began_us > tidy_at_us:  # each new period is added up from all that the ledger has
+            trial.ledger.forget_old(began_us)
+            tidy_at_us = began_us + LONGEST_US // 32
+        policy = config.policy(past.opened.project)
+        if policy.mode == "observe" and past.opened.project != project:
+            policy = _UNLIMITED
+        counted_in = report if project in (TOTAL, past.opened.project) else others
+        _count(counted_in, past)
+        heapq.heappush(waiting, (began_us, number, _Replay(past, policy, trial, counted_in).calls()))
     go_on(float("inf"))
     report.stops.sort(key=lambda stop: (-(stop.saved_nusd or 0), -stop.saved_tokens))
+    report.other_stops = sum(stop.by_total for stop in others.stops)
     return report
+
+
+def _charges(spend: Iterable[Spend], ledger: Ledger) -> Iterator[int]:
+    for project, at_us, nusd in spend:
+        yield at_us
+        ledger.charge(project, at_us, nusd)
 
 
 def _metered(records: Sequence[Record]) -> list[ModelSpan]:
@@ -109,13 +142,22 @@ def _count(report: Report, past: PastRun) -> None:
 
 
 class _Replay:
-    def __init__(self, past: PastRun, policy: Policy, find_price: FindPrice, ledger: Ledger, report: Report):
-        self._past, self._find_price, self._ledger, self._report = past, find_price, ledger, report
+    def __init__(self, past: PastRun, policy: Policy, trial: _Trial, report: Report):
+        self._past, self._find_price, self._ledger, self._report = (
+            past,
+            trial.find_price,
+            trial.ledger,
+            report,
+        )
         self._run = Run(past.opened)
         self._cuts = _Cuts(policy, report)
         # A transcript went to no upstream and has no times, so it belongs to no hour, day or month.
         self._timed = any(span.upstream for span in _metered(past.records))
-        self._policy = policy if self._timed else replace(policy, **dict.fromkeys(_NEED_TIMES))
+        self._policy = policy if self._timed else replace(policy, **dict.fromkeys(NEED_TIMES))
+        self._total = trial.config.total if self._timed else Total()
+        self._by_total = False
+        """Whether the latest call was refused by it."""
+        report.untimed_runs += not self._timed
         self._has_tool_rules = tool_rules.has_rules(policy)
 
     def calls(self) -> Iterator[int]:
@@ -170,7 +212,7 @@ class _Replay:
         return self._judge(ask, last, stop.needed_nusd)
 
     def _judge(self, ask: Ask, span: ModelSpan, needed_nusd: int = 0) -> Verdict | None:
-        run = self._run
+        run, self._by_total = self._run, False
         for verdict in guards.verdicts(self._policy, run, ask):
             if verdict.action == "nudge":
                 self._report.nudges += 1
@@ -178,7 +220,14 @@ class _Replay:
                 run.apply(nudge, self._policy)
             elif verdict.action == "stop":
                 return verdict
-        meters = project_meters(self._ledger, self._policy, run, ask.at_us)
+        own = project_meters(self._ledger, self._policy, run, ask.at_us)
+        if refusal := self._afford(own, ask, span, needed_nusd):
+            return refusal
+        refusal = self._afford(self._ledger.meters(TOTAL, self._total, ask.at_us), ask, span, needed_nusd)
+        self._by_total = refusal is not None
+        return refusal
+
+    def _afford(self, meters: list[Meter], ask: Ask, span: ModelSpan, needed_nusd: int) -> Verdict | None:
         if not meters:
             return None
         price = self._find_price(span.upstream, ask.model, ask.at_us)
@@ -208,11 +257,13 @@ class _Replay:
         costs = [span.cost_nusd for span in spared if span.cost_nusd is not None]
         stop = Stop(
             trace_id=self._run.trace_id,
+            project=self._run.project,
             title=self._past.opened.title,
             step=self._run.steps,
             steps=self._run.steps + sum(span.step > 0 for span in spared),
             rule=verdict.rule,
             message=verdict.message,
+            by_total=self._by_total,
             unpriced=verdict.rule.endswith("_usd") and bool(verdict.subject),
             saved_nusd=sum(costs) if costs or not spared else None,
             saved_tokens=sum(span.input_tokens + span.output_tokens for span in spared),

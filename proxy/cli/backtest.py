@@ -10,12 +10,15 @@ from proxy.cli.options import ConfigOption, DataDirOption, JsonOption, data_path
 
 if TYPE_CHECKING:
     from loop_guard.backtest import Report, Stop
+    from loop_guard.config.schema import Config
 
 STOPS_SHOWN = 20
 
 
 def backtest(
-    project: Annotated[str, typer.Option(metavar="P", help="Whose runs to replay.")] = "default",
+    project: Annotated[
+        str, typer.Option(metavar="P", help="Whose runs to replay, or `total` for all.")
+    ] = "default",
     changes: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A change to try. Can be given more than once."),
@@ -31,18 +34,19 @@ def backtest(
 
     from collector.backtests import try_policy
     from collector.whole_runs import Choice
-    from loop_guard.config.file import ConfigError
+    from loop_guard.config.file import TOTAL, ConfigError
     from loop_guard.config.schema import project_name
     from loop_guard.prices import PRICE_FILE, PriceBook
     from proxy.cli.policy import loaded
     from proxy.logs import printable
 
     file, project = loaded(config, must_exist=config is not None), project_name(project)
+    of_all = project == "total" and project not in file.config.projects
     try:
-        tried = file.preview(project, dict(map(_key_and_value, changes or ())))
+        tried = file.preview(TOTAL if of_all else project, dict(map(_key_and_value, changes or ())))
     except ConfigError as error:
         fail(error)
-    choice = Choice(project=project, since_us=since, until_us=until)
+    choice = Choice(project="" if of_all else project, since_us=since, until_us=until)
     prices = PriceBook(tried.prices, data_path(data_dir) / PRICE_FILE)
     with reading_store(data_dir) as snapshot:
         report = try_policy(snapshot, choice, tried.policy(project), tried, prices)
@@ -53,7 +57,9 @@ def backtest(
     if as_json:
         typer.echo(msgspec.json.format(msgspec.json.encode(_as_json(project, report))).decode())
     else:
-        typer.echo("\n".join(map(printable, [*_summary(project, report), *_stops(report.stops)])))
+        summary = _summary("all projects" if of_all else f'"{project}"', report)
+        lines = [*summary, *_not_tried(tried, project, report), *_stops(report.stops)]
+        typer.echo("\n".join(map(printable, lines)))
 
 
 def _key_and_value(change: str) -> tuple[str, str]:
@@ -80,14 +86,14 @@ def _as_json(project: str, report: "Report") -> dict[str, Any]:
     return in_dollars(totals | {"stops": [in_dollars(asdict(stop)) for stop in report.stops]})
 
 
-def _summary(project: str, report: "Report") -> Iterator[str]:
+def _summary(whose: str, report: "Report") -> Iterator[str]:
     from collector.queries.verdict import counted
     from dashboard.wording import compact
     from loop_guard.money import dollars
 
     about, stops = "about " if report.estimated_calls else "", report.stops
     runs = counted(report.runs_tried, "run")
-    yield f'Replayed {runs} of "{project}", which cost {about}{dollars(report.cost_nusd)}.'
+    yield f"Replayed {runs} of {whose}, which cost {about}{dollars(report.cost_nusd)}."
     if report.unpriced_calls:
         yield f"That leaves out {counted(report.unpriced_calls, 'call')} with no price."
     if stops:
@@ -98,6 +104,8 @@ def _summary(project: str, report: "Report") -> Iterator[str]:
             yield f"It would have stopped {good:,} of the {report.finished_well:,} that had finished well."
     else:
         yield "This policy would have stopped none of them."
+    if report.other_stops:
+        yield f"[total] would also have stopped {counted(report.other_stops, 'run')} of other projects."
     if report.cut_results:
         saved = f"{dollars(report.cut_nusd)} and {compact(report.cut_tokens)} tokens"
         yield f"Cutting {counted(report.cut_results, 'tool result')} would have saved about {saved}."
@@ -107,8 +115,26 @@ def _summary(project: str, report: "Report") -> Iterator[str]:
         yield f"It would have asked for {counted(report.approvals, 'approval')}."
 
 
+def _not_tried(config: "Config", project: str, report: "Report") -> Iterator[str]:
+    from collector.queries.verdict import counted
+    from loop_guard.backtest import NEED_TIMES
+    from loop_guard.budgets.ledger import PERIODS
+    from loop_guard.config.schema import Policy, Total
+
+    def given(limits: Policy | Total, keys: tuple[str, ...]) -> list[str]:
+        return [key for key in keys if getattr(limits, key) != getattr(Policy(), key)]
+
+    policy = config.policy(project)
+    if keys := given(policy, ("max_output_tokens", "max_response_bytes")):
+        yield f"Not tried: {', '.join(keys)}."
+    keys = given(policy, NEED_TIMES) + [f"{key} in [total]" for key in given(config.total, PERIODS)]
+    if keys and report.untimed_runs:
+        transcripts = counted(report.untimed_runs, "transcript")
+        yield f"Not tried on {transcripts}, for lack of times: {', '.join(keys)}."
+
+
 def _cause(stop: "Stop") -> str:
-    return f"{stop.rule} (model has no price)" if stop.unpriced else stop.rule
+    return stop.rule + " in [total]" * stop.by_total + " (model has no price)" * stop.unpriced
 
 
 def _stops(stops: "list[Stop]") -> Iterator[str]:

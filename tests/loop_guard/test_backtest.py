@@ -3,7 +3,6 @@ from dataclasses import dataclass
 import pytest
 
 from loop_guard.backtest import PastRun, backtest
-from loop_guard.budgets.ledger import Ledger
 from loop_guard.config.parse import parse
 from loop_guard.config.schema import Upstream
 from loop_guard.prices import PriceBook
@@ -21,13 +20,14 @@ class Past:
     name: str = "a"
     at_us: int = T0
     upstream: str = "up"
+    project: str = "p"
 
     def __post_init__(self):
         self.steps = 0
         self.records = [RunOpened(*self.head()), AgentStarted(*self.head())]
 
     def head(self):
-        return self.name, "p", self.at_us
+        return self.name, self.project, self.at_us
 
     def call(self, times=1, after_us=SECOND_US, **fields):
         usual = {"model": "m", "input_tokens": 1000, "cost_nusd": CENT, "input_nusd": CENT}
@@ -49,7 +49,7 @@ def tried(policy, *pasts, spent=()):
     def find_price(upstream, model, at_us):
         return book.find(Upstream(url=""), model, at_us) if model == "m" else None
 
-    return backtest(runs, config.defaults, find_price, Ledger(spent))
+    return backtest(runs, config, "p", find_price, spent)
 
 
 def stops(*arguments, **options):
@@ -82,6 +82,22 @@ def test_earlier_spend_counts_and_a_transcript_belongs_to_no_period():
     pasts = Past("live").call(5), Past("transcript", upstream="").call(50)
     found = stops("daily_budget_usd = 0.10", *pasts, spent=[("p", T0, 8 * CENT)])
     assert found == [("live", 2, "daily_budget_usd")]
+
+
+@pytest.mark.parametrize(
+    ("others", "step"), [("", 1), ("max_steps = 2", 3), ('max_steps = 2\nmode = "observe"', 1)]
+)
+def test_other_projects_spend_the_total_as_their_own_policies_allow(others, step):
+    pasts = Past("theirs", project="q").call(4), Past("ours", T0 + HOUR_US).call(9)
+    report = tried(f"[total]\ndaily_budget_usd = 0.05\n[projects.q]\n{others}", *pasts)
+    assert [(stop.trace_id, stop.step, stop.by_total) for stop in report.stops] == [("ours", step, True)]
+    assert (report.runs_tried, report.cost_nusd) == (1, 9 * CENT)
+
+
+def test_what_the_total_refused_one_day_is_left_for_the_month():
+    pasts = Past("theirs", project="q").call(20), Past("ours", T0 + 24 * HOUR_US).call(3)
+    report = tried("[total]\ndaily_budget_usd = 0.05\nmonthly_budget_usd = 0.10", *pasts)
+    assert (report.stops, report.other_stops) == ([], 1)
 
 
 def test_a_budget_stops_a_model_with_no_price():

@@ -3,9 +3,14 @@ import json
 
 import pytest
 
+from collector.queries.reading import moment
+from collector.store import Store
 from loop_guard import guards
+from loop_guard.records import AgentStarted, RunOpened
 from tests.support.agent import Agent
 from tests.support.replies import Turn
+from tests.support.server import MODEL
+from tests.support.stored import T0, span
 from tests.support.transcripts import Desk, transcript
 
 UNGUARDED = 'no_progress = "off"'
@@ -64,6 +69,73 @@ async def test_a_backtest_stops_where_the_live_proxy_does(proxy, provider, captu
         assert stop["saved_usd"] == pytest.approx(whole["cost_usd"] - (live["cost_usd"] or 0))
 
 
+async def backtested(proxy, *options):
+    _, output, errors = await proxy.command("backtest", "--json", *options)
+    assert not errors
+    return json.loads(output)
+
+
+async def test_a_total_budget_stops_where_the_live_proxy_does(proxy, provider, tmp_path):
+    provider.script = failing_deploys
+    free = f"[defaults]\n{UNGUARDED}\n"
+    proxy.set_policy(free)
+    cost_usd, second = (await play(proxy, "first"))["cost_usd"], await play(proxy, "second")
+    tried = tmp_path / "tried.toml"
+    tried.write_text(f"{proxy.config.read_text()}\n[total]\nmonthly_budget_usd = {1.5 * cost_usd}")
+    reports = [
+        await backtested(proxy, "--project=second", f"--config={tried}"),
+        await backtested(proxy, "--project=total", f"--set=monthly_budget_usd={1.5 * cost_usd}"),
+    ]
+    proxy.set_policy(f"{free}[total]\nmonthly_budget_usd = {3.5 * cost_usd}")
+    await play(proxy, "third")
+    live = await play(proxy, "fourth")
+    for report in reports:
+        found = [(stop["trace_id"], stop["rule"], stop["step"]) for stop in report["stops"]]
+        assert found == [(second["trace_id"], live["stop_reason"], live["steps"])]
+    assert [report["runs_tried"] for report in reports] == [1, 2]
+
+
+def stored_run(store, name, project, *at_s):
+    """Each call costs a dollar."""
+    head = (name, project, T0 + at_s[0] * 10**6)
+    store.write([RunOpened(*head), AgentStarted(*head)])
+    for step, second in enumerate(at_s, 1):
+        call = span(name, step, T0 + second * 10**6, project, upstream="openai", model=MODEL, cost_nusd=10**9)
+        store.write([call])
+
+
+@pytest.mark.parametrize("table", ["defaults", "total"])
+@pytest.mark.parametrize(("left_out", "step"), [("since", 1), ("until", 2), ("deleted", 3)])
+def test_runs_that_are_not_replayed_still_use_up_a_budget(tmp_path, table, left_out, step):
+    desk = Desk(tmp_path, f"[{table}]\ndaily_budget_usd = 4\n")
+    with Store(desk.data_dir) as store:
+        stored_run(store, "mine", "p", 100, 200, 300, 1000)
+        times = (10, 20, 30) if left_out == "since" else (210, 220, 230)
+        stored_run(store, "other", "q" if table == "total" else "p", *times)
+        if left_out == "deleted":
+            store.delete_run("other")
+    options = {
+        "since": [f"--since={moment(T0 + 50 * 10**6)}"],
+        "until": [f"--until={moment(T0 + 150 * 10**6)}"],
+    }
+    report = json.loads(desk.run("backtest", "--project=p", "--json", *options.get(left_out, [])).stdout)
+    assert [(stop["trace_id"], stop["step"]) for stop in report["stops"]] == [("mine", step)]
+
+
+def test_the_report_names_the_total_and_what_was_not_tried(tmp_path):
+    desk = Desk(tmp_path, "[total]\ndaily_budget_usd = 2\n")
+    with Store(desk.data_dir) as store:
+        stored_run(store, "mine", "p", 1, 3, 5)
+        stored_run(store, "other", "q", 2, 4)
+    told = desk.run("backtest", "--project=p").stdout
+    assert "daily_budget_usd in [total]" in told and "also have stopped 1 run of other projects" in told
+    assert "Not tried" not in told
+    desk.take_in(transcript("a"))
+    told = desk.run("backtest", "--project=imported", "--set=max_output_tokens=5").stdout
+    assert "Not tried: max_output_tokens." in told
+    assert "Not tried on 1 transcript, for lack of times: daily_budget_usd in [total]." in told
+
+
 async def test_time_and_patterns_on_arguments_from_the_command_line_beside_a_server(proxy, provider):
     async def slow_third_reply(seen):
         await asyncio.sleep(0.3 if len(seen.json["messages"]) == 5 else 0)
@@ -76,10 +148,8 @@ async def test_time_and_patterns_on_arguments_from_the_command_line_beside_a_ser
     limit = (seconds[2] - seconds[0]) % 60 + 0.15
 
     async def stop_under(*changes):
-        options = [f"--set={change}" for change in changes]
-        _, output, errors = await proxy.command("backtest", "--project=P", "--json", *options)
-        assert not errors
-        return [(stop["rule"], stop["step"]) for stop in json.loads(output)["stops"]]
+        report = await backtested(proxy, "--project=P", *(f"--set={change}" for change in changes))
+        return [(stop["rule"], stop["step"]) for stop in report["stops"]]
 
     assert await stop_under(f"max_run_seconds={limit}") == [("max_run_seconds", 3)]
     assert await stop_under("tools.read.action=deny", 'tools.read.arguments="page":1') == [("tools", 2)]
