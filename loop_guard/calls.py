@@ -117,6 +117,9 @@ class Reader(Protocol):
 
     def read_tools(self, tools: Item) -> list[ToolSpec]: ...
 
+    def read_hosted(self, request: "Request") -> "Hosted":
+        """Depends on nothing but the request's tools and model."""
+
     def edit_item(self, item: Item, splices: Mapping[int, Sequence[Splice]]) -> bytes:
         """The entry with its results edited. Keys are indexes into `Message.results`, or `OWN_TEXT`.
         The splices of one text are in order, do not overlap, and count in the text as it was read."""
@@ -143,8 +146,16 @@ class Request(Struct, kw_only=True):
     conversation: str = ""
     """The id of a history that the provider keeps; `items` then holds only what is new."""
     service_tier: str = ""
+    regional: bool = False
+    """It is to be served in one region, which costs more."""
+    discounted: bool = False
+    """It asks for a discount whose size we do not know."""
+    fallbacks: tuple[tuple[str, str], ...] = ()
+    """Model ("" for the provider's choice) and service tier of each attempt that may follow a refusal."""
+    most_tool_uses: int = 0
+    """The request's cap on the uses of the provider's tools, if it has one."""
     cache_write: CacheWrite = ""
-    """The dearest kind of cache write that the request asks for."""
+    """The dearest kind of cache write that the request asks for. OpenAI's twelve hours count as `1h`."""
     lacks_usage: bool = False
     """A stream that reports no usage unless we ask for it."""
     background: bool = False
@@ -160,9 +171,35 @@ class Usage(Struct, gc=False):
     cache_write_tokens: int = 0
     """One-hour writes included."""
     cache_write_1h_tokens: int = 0
+    """Or OpenAI's twelve-hour writes."""
     reasoning_tokens: int = 0
     extras: dict[str, int] | None = None
-    """Other billed units under genai-prices' names: audio and image tokens, web searches."""
+    """Kinds of token that can have a rate of their own, under genai-prices' names: audio, images, video."""
+
+
+class Advisor(Struct):
+    """Another model, which reads the history each time that it is asked."""
+
+    model: str
+    uses: int
+    output_limit: int | None
+
+
+class Hosted(Struct):
+    """The tools in a request that the provider runs, and bills for."""
+
+    uses: dict[str, int] = {}
+    """By a fee's unit: the tool's own cap on its uses or else one, or a container's size."""
+    advisors: list[Advisor] = []
+    image: Usage | None = None
+    """That of one image."""
+    image_model: str = ""
+    free_code: bool = False
+    """Code execution comes free with another of the tools."""
+
+    @property
+    def is_billed(self) -> bool:
+        return bool(self.uses or self.advisors or self.image)
 
 
 class Reply(Struct, kw_only=True):
@@ -184,4 +221,13 @@ class Reply(Struct, kw_only=True):
     parts: tuple[tuple[str, Usage], ...] = ()
     """Model ("" for the reply's own) and usage of each pass, when the provider billed several."""
     service_tier: str = ""
+    regional: bool = False
+    tool_uses: dict[str, int] | None = None
+    """Of the provider's own tools, by a fee's unit."""
+    containers: tuple[str, ...] = ()
+    """Ids of those that ran code."""
+    image_passes: tuple[tuple[str, Usage], ...] = ()
+    """Model ("" for the tool's own) and usage of what drew images. It is no part of `usage`."""
+    cost_unsure: bool = False
+    """The reply does not tell all that is billed, or some of what it tells may not be."""
     reported_cost_usd: float | None = None

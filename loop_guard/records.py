@@ -120,6 +120,7 @@ class ModelSpan(Fact):
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     usage_estimated: bool = False
+    """The tokens are an estimate, or the cost is: a rate, or the use of a provider's tool, is not known."""
     cost_nusd: int | None = None
     """None is unknown. Otherwise the four parts below, and the rest is provider-side tools and fees."""
     input_nusd: int = 0

@@ -143,10 +143,9 @@ def _charge(span: ModelSpan, arrival: Arrival, ending: Ending, prices: PriceBook
     span.cache_read_tokens, span.cache_write_tokens = usage.cache_read_tokens, usage.cache_write_tokens
     span.reasoning_tokens = usage.reasoning_tokens
     request, reply = arrival.request, ending.reply or Reply(message=Message("assistant"))
-    cost = prices.cost_of(
-        arrival.incoming.upstream, request.model, reply, usage, span.at_us, request.service_tier
-    )
+    cost = prices.cost_of(arrival.incoming.upstream, request.model, reply, usage, span.at_us, request)
     if cost:
+        span.usage_estimated |= cost.estimated
         span.cost_nusd, span.cost_source = cost.total_nusd, cost.source
         span.input_nusd, span.output_nusd = cost.input_nusd, cost.output_nusd
         span.cache_read_nusd, span.cache_write_nusd = cost.cache_read_nusd, cost.cache_write_nusd

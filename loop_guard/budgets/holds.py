@@ -21,6 +21,7 @@ LONGEST_REPLY_TOKENS = 1_000_000
 
 class Quote(Struct, kw_only=True, gc=False):
     input_nusd: int
+    """With all else that no output limit lowers, such as the fees of the provider's tools."""
     token_nusd: float
     """For one more token of output limit, over all choices."""
     most_tokens: int

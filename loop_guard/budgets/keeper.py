@@ -3,6 +3,7 @@
 from loop_guard.arrival import Arrival, Hold
 from loop_guard.budgets.holds import LONGEST_REPLY_TOKENS, Quote, plan
 from loop_guard.budgets.ledger import TOTAL, Ledger, Meter
+from loop_guard.budgets.worst_case import Unpriced, WorstCases, in_its_region
 from loop_guard.config.schema import Policy, Total
 from loop_guard.guards.verdict import Verdict
 from loop_guard.money import to_nusd
@@ -26,7 +27,8 @@ def project_meters(ledger: Ledger, policy: Policy, run: Run, now_us: int) -> lis
 
 def cost_if_lost(arrival: Arrival, hold: Hold) -> tuple[int, int | None]:
     """Output tokens and money to charge if we die before the call has ended."""
-    request, price = arrival.request, arrival.price
+    request = arrival.request
+    price = arrival.price and in_its_region(arrival.price, request)
     if price is None or not hold.nusd:
         return 0, price.worst_case(arrival.input_tokens, "")[0] if price else None
     tokens = min(hold.output_tokens, request.output_limit or LOST_REPLY_TOKENS)
@@ -39,6 +41,7 @@ def cost_if_lost(arrival: Arrival, hold: Hold) -> tuple[int, int | None]:
 class Budgets:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
+        self._worst_cases = WorstCases()
         self._own_maximum: dict[tuple[str, str], int] = {}
         """By upstream and model: a limit at or above this changes nothing, or is rejected."""
 
@@ -70,7 +73,10 @@ class Budgets:
                 if request.kind == "embed"
                 else min(arrival.input_tokens, max(window, LONGEST_REPLY_TOKENS))
             )
-            input_nusd, token_nusd = price.worst_case(input_tokens, request.cache_write, arrival.media)
+            worst = self._worst_cases.of(arrival, price, input_tokens)
+            if isinstance(worst, Unpriced):
+                return unpriced(meters[0].key, arrival.incoming.upstream_name, worst.model)
+            input_nusd, token_nusd = worst
             quote = Quote(
                 input_nusd=input_nusd,
                 token_nusd=token_nusd * request.choices,

@@ -6,7 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import genai_prices
 import msgspec
@@ -16,7 +16,8 @@ from genai_prices.units import UnitRegistry
 
 from loop_guard.calls import Usage
 from loop_guard.money import NUSD_PER_USD
-from loop_guard.prices.price import Cost, Price, band
+from loop_guard.prices import unlisted
+from loop_guard.prices.price import Cost, Fee, Price, band
 
 Listing = tuple[types.Provider, types.ModelInfo]
 Rate = Decimal | types.TieredPrices
@@ -52,8 +53,9 @@ class PriceList:
     def has_provider(self, provider_id: str) -> bool:
         return find_provider_by_id(self.providers, provider_id) is not None
 
-    def find(self, provider_id: str, model: str, at: datetime, tier: str) -> Price | None:
-        prices = (price for it in self.listings(provider_id, model) if (price := price_of(it, at, tier)))
+    def find(self, provider_id: str, model: str, at: datetime, tier: str, factor: Decimal) -> Price | None:
+        listings = self.listings(provider_id, model)
+        prices = (price for it in listings if (price := price_of(it, at, tier, factor)))
         return max(prices, key=lambda price: price.bands[0].input + price.bands[0].output, default=None)
 
     def _listings(self, provider_id: str, model: str) -> list[Listing]:
@@ -145,13 +147,51 @@ def _at(rate: Rate, input_tokens: int) -> Decimal:
     return types.calc_unit_price(rate, 1, input_tokens, 1)
 
 
-def price_of(listing: Listing, at: datetime, tier: str) -> Price | None:
+def _times(rate: Rate, factor: Decimal) -> Rate:
+    if isinstance(rate, Decimal):
+        return rate * factor
+    return types.TieredPrices(rate.base * factor, [types.Tier(t.start, t.price * factor) for t in rate.tiers])
+
+
+def _tokens_times(rates: dict[str, Rate], factor: Decimal) -> dict[str, Rate]:
+    return {key: _times(rate, factor) if key.endswith("_mtok") else rate for key, rate in rates.items()}
+
+
+def _at_tier(
+    listing: Listing, at: datetime, tier: str
+) -> tuple[dict[str, Rate], Literal["", "cache reads", "all"]]:
+    """The rates, and which of them are a guess."""
     provider, model = listing
-    # A reseller's service tiers are not the maker's, whose entry it borrows.
-    own = tier and any(model is candidate for candidate in provider.models)
-    context = dict.fromkeys(("service_tier", "speed", "processing"), tier) if own else None
-    listed = _rates(model.get_prices(at, context))
-    rates = {key: rate for key, rate in listed.items() if key in _UNITS}
+    standard = _rates(model.get_prices(at))
+    if tier in unlisted.STANDARD_TIERS:
+        return standard, ""
+    # A reseller's service tiers need not be the maker's, whose entry it borrows.
+    own = any(model is candidate for candidate in provider.models)
+    renamed = ("fast",) if tier == "priority" and model.id.startswith("gpt") else ()
+    for name in (tier, *renamed):
+        rates = _rates(model.get_prices(at, dict.fromkeys(("service_tier", "speed", "processing"), name)))
+        if rates != standard:
+            return rates, "" if own else "all"
+    if provider.id == "google" and model.id.startswith("gemini") and tier in unlisted.GEMINI_TIERS:
+        rates = _tokens_times(standard, unlisted.GEMINI_TIERS[tier])
+        if tier == "flex":  # Its discount reaches the cache reads of some models only.
+            return rates | {key: rate for key, rate in standard.items() if "read" in key}, "cache reads"
+        return rates, ""
+    return standard, "all"
+
+
+def price_of(listing: Listing, at: datetime, tier: str, factor: Decimal = Decimal(1)) -> Price | None:
+    """`factor` is on every token."""
+    provider, model = listing
+    listed, guessed = _at_tier(listing, at, tier)
+    rates = unlisted.audio_rates(model.id) | {key: rate for key, rate in listed.items() if key in _UNITS}
+    if {"input_mtok", "cache_write_mtok"} <= rates.keys() and (long := unlisted.long_write_factor(model.id)):
+        rates.setdefault("cache_write_1h_mtok", _times(rates["input_mtok"], long))
+    rates = _tokens_times(rates, factor)
+    own = any(model is candidate for candidate in provider.models)
+    fees = unlisted.fees(provider.id if own else "", model.id)
+    for unit in (_UNITS[key] for key in list(rates) if _UNITS[key].dimensions.get("family") == "tool_calls"):
+        fees[unit.usage_key] = Fee(round(_at(rates.pop(unit.price_key), 0) * NUSD_PER_USD / unit.per), own)
     per_token = {key.removesuffix("_mtok"): rate for key, rate in rates.items() if key.endswith("_mtok")}
     if listed and not per_token and _PER_REQUEST not in rates:
         return None  # Billed by the second, the page or the character, which token counts do not tell.
@@ -171,11 +211,13 @@ def price_of(listing: Listing, at: datetime, tier: str) -> Price | None:
             if key not in _IN_BANDS and key != _PER_REQUEST
         },
         with_extras=partial(_with_extras, rates),
+        fees=fees,
+        guessed=guessed,
     )
 
 
 def _with_extras(rates: dict[str, Rate], usage: Usage, plain: Cost) -> Cost:
-    """Audio, images and provider-side tools, by the library's own calculation."""
+    """Audio, images and video, by the library's own calculation."""
     priced = [_UNITS[key] for key in rates if key != _PER_REQUEST]
     extras = {unit.usage_key: (usage.extras or {}).get(unit.usage_key, 0) for unit in priced}
     counts = {
@@ -190,12 +232,8 @@ def _with_extras(rates: dict[str, Rate], usage: Usage, plain: Cost) -> Cost:
     try:
         usd = types.ModelPrice(**rates).calc_price(types.Usage(**extras | counts))
     except ValueError:
-        # The counts contradict each other. Tokens go at the plain rates, and tools are still charged.
-        tools = (unit for unit in priced if unit.dimensions.get("family") == "tool_calls")
-        fees = sum(
-            round(_at(rates[u.price_key], 0) * extras[u.usage_key] * NUSD_PER_USD / u.per) for u in tools
-        )
-        return msgspec.structs.replace(plain, total_nusd=plain.total_nusd + fees)
+        # The counts contradict each other, so every token goes at the plain rates.
+        return msgspec.structs.replace(plain, estimated=True)
     all_input, output = round(usd["input_price"] * NUSD_PER_USD), round(usd["output_price"] * NUSD_PER_USD)
     fees = round((usd["total_price"] - usd["input_price"] - usd["output_price"]) * NUSD_PER_USD)
     read = min(plain.cache_read_nusd, all_input)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -22,6 +23,15 @@ class Cost(Struct, gc=False):
     cache_write_nusd: int
     output_nusd: int
     source: CostSource
+    estimated: bool = False
+    """A rate, or a count of what a tool did, is a guess."""
+
+
+class Fee(Struct, frozen=True, gc=False):
+    """For one use of a provider's tool."""
+
+    nusd: int
+    exact: bool = True
 
 
 class Band(Struct, frozen=True, gc=False):
@@ -79,6 +89,17 @@ class Price(Struct, frozen=True, kw_only=True):
     other_units: Mapping[str, str] = {}
     """Rates that are in no band, in words, by their key in `Usage.extras`."""
     with_extras: Callable[[Usage, Cost], Cost] | None = None
+    fees: Mapping[str, Fee] = {}
+    """By their key in `Reply.tool_uses`."""
+    guessed: Literal["", "cache reads", "all"] = ""
+    """Which rates stand in for those of a service tier that we do not know."""
+    of_another: Callable[[str, str, bool], "Price | None"] = lambda model, tier, regional: None
+    """At the same upstream and moment: by model, service tier and whether the call is regional."""
+
+    def fees_for(self, uses: Mapping[str, int]) -> tuple[int, bool]:
+        """And whether that is exact."""
+        fees = [(self.fees.get(unit) or Fee(0, exact=False), times) for unit, times in uses.items()]
+        return sum(fee.nusd * times for fee, times in fees), all(fee.exact for fee, _ in fees)
 
     def cost(self, usage: Usage) -> Cost:
         rates = _reached(self.bands, usage.input_tokens)
@@ -93,7 +114,9 @@ class Price(Struct, frozen=True, kw_only=True):
         read_nusd = (read * rates.cache_read + _HALF) // _PER_NUSD
         write_nusd = ((written - hour) * rates.cache_write + hour * rates.cache_write_1h + _HALF) // _PER_NUSD
         output_nusd = (output + _HALF) // _PER_NUSD
-        total_nusd = input_nusd + read_nusd + write_nusd + output_nusd + self.request_nusd
+        total_nusd = input_nusd + read_nusd + write_nusd + output_nusd
+        if self.request_nusd and (usage.input_tokens or usage.output_tokens):  # A rejected call pays none.
+            total_nusd += self.request_nusd
         cost = Cost(total_nusd, input_nusd, read_nusd, write_nusd, output_nusd, self.source)
         if usage.extras and self.with_extras and not self.other_units.keys().isdisjoint(usage.extras):
             return self.with_extras(usage, cost)

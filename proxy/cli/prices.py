@@ -86,7 +86,8 @@ def _report(price: "Price", origin: str) -> dict[str, Any]:
             for band in price.bands
         ],
         "usd_per_request": to_usd(price.request_nusd),
-        "other_units": dict(price.other_units),
+        "other_units": dict(price.other_units)
+        | {unit: f"${to_usd(fee.nusd * 1000):g} per 1,000" for unit, fee in price.fees.items()},
         "context_window": price.context_window,
     }
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from loop_guard.calls import CacheWrite, Item, Message, Reply, Request, Splice, ToolSpec
+from loop_guard.calls import CacheWrite, Hosted, Item, Message, Reply, Request, Splice, ToolSpec
 from proxy.wire.base import Changes, Endpoint, StreamReader
 from proxy.wire.content import read_content
 from proxy.wire.jsontext import dump, join_members, load, members, opens_with
@@ -53,6 +53,9 @@ class Format:
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         return []
 
+    def read_hosted(self, request: Request) -> Hosted:
+        return Hosted()
+
     def edit_item(self, item: Item, splices: Edits) -> bytes:
         entry = load(item)
         if type(entry) is not dict or not any(splices.values()):
@@ -77,6 +80,11 @@ class Format:
 def model_in_path(path: str) -> str:
     """Gemini and Vertex name the model in the path, Azure a deployment."""
     return match[1] if (match := _MODEL_IN_PATH.search(path)) else ""
+
+
+def in_region(path: str) -> bool:
+    """Vertex names a location in the path."""
+    return "/locations/" in path and "/locations/global/" not in path
 
 
 def highest_limit(*limits: Any) -> int | None:

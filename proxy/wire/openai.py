@@ -6,7 +6,7 @@ from loop_guard.calls import Request, Usage
 from proxy.wire.format import Format
 from proxy.wire.framing import write_event
 from proxy.wire.jsontext import dump
-from proxy.wire.values import Json, count, count_pair, mapping
+from proxy.wire.values import Json, count, count_pair, mapping, nonzero
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _TICKS_PER_USD = 10**10
@@ -16,11 +16,7 @@ _MEDIA = ("audio", "image", "video")
 _INPUT_UNITS = [(f"{kind}_tokens", f"input_{kind}_tokens") for kind in _MEDIA]
 _OUTPUT_UNITS = [(f"{kind}_tokens", f"output_{kind}_tokens") for kind in _MEDIA]
 _CACHED_UNITS = [(f"{kind}_tokens", f"cache_{kind}_read_tokens") for kind in _MEDIA]
-_TOOL_UNITS = [("web_search_requests", "web_searches")]  # OpenRouter
-_TOP_UNITS = [
-    ("citation_tokens", "output_citation_tokens"),
-    ("num_search_queries", "web_searches"),
-]  # Perplexity
+_TOP_UNITS = [("citation_tokens", "output_citation_tokens")]  # Perplexity
 
 
 def error_object(status: int, code: str, message: str) -> Json:
@@ -68,10 +64,26 @@ def read_usage(usage: Json, input_word: str, output_word: str) -> Usage | None:
     if unlisted > 0 and input_tokens:
         output_tokens += unlisted
         reasoning = reasoning or unlisted
-    extras = _extras(usage, inputs, outputs)
-    return Usage(
-        input_tokens, output_tokens, cache_read, cache_write, 0, min(reasoning, output_tokens), extras
+    long_write = cache_write and count(
+        mapping(inputs.get("cache_write_tokens_details")).get("ttl_12h_tokens")
     )
+    return Usage(
+        input_tokens,
+        output_tokens,
+        cache_read,
+        cache_write,
+        min(long_write, cache_write),
+        min(reasoning, output_tokens),
+        _extras(usage, inputs, outputs),
+    )
+
+
+def read_tool_uses(usage: Json) -> dict[str, int] | None:
+    """OpenRouter's and Perplexity's searches, and xAI's tools."""
+    stated = usage.get("server_tool_use_details") or usage.get("server_tool_use")
+    searches = mapping(stated).get("web_search_requests") if stated else usage.get("num_search_queries")
+    others = usage.get("num_server_side_tools_used") or usage.get("num_sources_used")
+    return nonzero(web_searches=count(searches), other_tools=count(others)) if searches or others else None
 
 
 def _extras(usage: Json, inputs: Json, outputs: Json) -> dict[str, int] | None:
@@ -81,7 +93,6 @@ def _extras(usage: Json, inputs: Json, outputs: Json) -> dict[str, int] | None:
         (inputs, _INPUT_UNITS),
         (outputs, _OUTPUT_UNITS),
         (inputs.get("cached_tokens_details"), _CACHED_UNITS),
-        (usage.get("server_tool_use_details") or usage.get("server_tool_use"), _TOOL_UNITS),
     ):
         if source and type(source) is dict:
             for key, unit in units:

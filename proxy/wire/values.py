@@ -13,10 +13,16 @@ Json = dict[str, Any]
 MAX_COUNT = 2**31 - 1
 """No call uses more tokens than this; a larger count is a fault, and would overflow a column."""
 _SHORT_CHARS = 2000
+_LONGEST_NAME = 256
 
 
 def string(value: Any) -> str:
     return value if type(value) is str else ""
+
+
+def short(value: Any) -> str:
+    """A name or an id that is kept after its call."""
+    return string(value)[:_LONGEST_NAME]
 
 
 def mapping(value: Any) -> Json:

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from loop_guard.calls import Item, Message, Reply, Request, ToolSpec
+from loop_guard.calls import Advisor, Hosted, Item, Message, Reply, Request, ToolSpec
 from proxy.wire.anthropic import messages, replies
 from proxy.wire.base import Changes, Endpoint, UnreadableError
 from proxy.wire.format import (
@@ -15,6 +15,7 @@ from proxy.wire.format import (
     Format,
     Route,
     dearest_cache_write,
+    in_region,
     lower_limit,
     lower_thinking_budget,
     model_in_path,
@@ -32,7 +33,7 @@ from proxy.wire.jsontext import (
     opens_with,
 )
 from proxy.wire.stream import Assembler
-from proxy.wire.values import Json, count, mapping, mappings, number, string, tool_spec
+from proxy.wire.values import Json, count, mapping, mappings, number, short, string, tool_spec
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -44,6 +45,9 @@ _ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
+_FREE_CODE_SINCE = "20260209"
+"""Code execution is free beside a web tool of this version or a later one."""
+_MOST_OTHER_MODELS = 8
 
 
 class _Body(Struct):
@@ -57,6 +61,7 @@ class _Body(Struct):
     thread: Any = None
     service_tier: Any = None
     speed: Any = None
+    inference_geo: Any = None
     compaction: Any = None
     fallbacks: Any = None
 
@@ -93,6 +98,8 @@ class Anthropic(Format):
             least_output_limit=LEAST_THINKING_BUDGET + 1 if budget else 1,
             continues=string(mapping(fields.thread).get("previous_message_id")),
             service_tier=replies.read_tier(fields.service_tier, fields.speed),
+            regional=replies.is_regional(fields.inference_geo) or in_region(path),
+            fallbacks=_read_fallbacks(fields.fallbacks, fields.speed) if fields.fallbacks else (),
             cache_write=dearest_cache_write(body),
         )
 
@@ -101,6 +108,24 @@ class Anthropic(Format):
 
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         return [tool_spec(t, t.get("input_schema")) for t in mappings(load(tools)) if string(t.get("name"))]
+
+    def read_hosted(self, request: Request) -> Hosted:
+        hosted = Hosted()
+        for tool in mappings(load(request.tools)) if request.tools else ():
+            kind, _, version = string(tool.get("type")).rpartition("_")
+            uses = count(tool.get("max_uses")) or 1
+            if kind == "web_search":
+                hosted.uses["web_searches"] = uses
+            elif kind == "code_execution":
+                hosted.uses["code_executions"] = 1
+            elif kind == "advisor" and len(hosted.advisors) < _MOST_OTHER_MODELS:
+                hosted.advisors.append(
+                    Advisor(short(tool.get("model")), uses, number(tool.get("max_tokens")))
+                )
+            hosted.free_code |= kind in ("web_search", "web_fetch") and version >= _FREE_CODE_SINCE
+        if hosted.free_code:
+            hosted.uses.pop("code_executions", None)
+        return hosted
 
     def edit_entry(self, entry: Json, splices: Edits) -> None:
         messages.edit_message(entry, splices)
@@ -131,6 +156,12 @@ class Anthropic(Format):
 
     def heartbeat(self, request: Request, first: bool, reply_id: str = "") -> bytes:
         return write_event(b'{"type":"ping"}', "ping")
+
+
+def _read_fallbacks(fallbacks: Any, speed: Any) -> tuple[tuple[str, str], ...]:
+    """`"default"` leaves the model to Anthropic."""
+    attempts = mappings(fallbacks)[:_MOST_OTHER_MODELS] or [{}]
+    return tuple((short(it.get("model")), replies.read_tier("", it.get("speed") or speed)) for it in attempts)
 
 
 def _lower_attempt(fields: Fields, limit: int) -> None:

@@ -29,6 +29,10 @@ def read_tier(service_tier: Any, speed: Any) -> str:
     return "fast" if speed == "fast" else string(service_tier).lower()
 
 
+def is_regional(inference_geo: Any) -> bool:
+    return string(inference_geo) not in ("", "global", "not_available")
+
+
 def read_reply(body: bytes) -> Reply:
     document = mapping(load(body))
     if not (document.get("content") or document.get("usage")):
@@ -42,11 +46,15 @@ def _reply(document: Json, ended: bool) -> Reply:
     usage, parts = _read_usage(reported)
     reason, error = string(document.get("stop_reason")), error_text(document.get("error"))
     natural: Finish = "tool_calls" if message.calls else "stop"
+    blocks = mappings(content)
+    # An attempt that is refused before any output is billed only in some categories, and these change.
+    refusal = document.get("stop_details") if reason == "refusal" and not blocks else None
+    refused = bool(refusal) or any(not part.output_tokens for _, part in parts)
     return Reply(
         message=message,
         id=string(document.get("id")),
         model=string(document.get("model")),
-        reasoning="".join([string(block.get("thinking")) for block in mappings(content)]),
+        reasoning="".join([string(block.get("thinking")) for block in blocks]),
         refs=(message.ref,) if message.ref else (),
         finish="error" if error else _FINISHES.get(reason, natural) if ended else "",
         finish_reason=reason,
@@ -55,6 +63,23 @@ def _reply(document: Json, ended: bool) -> Reply:
         usage_final=ended or usage is None,
         parts=parts,
         service_tier=read_tier(reported.get("service_tier"), reported.get("speed")),
+        regional=is_regional(reported.get("inference_geo")),
+        tool_uses=_read_tool_uses(reported, blocks, ended),
+        cost_unsure=refused,
+    )
+
+
+def _read_tool_uses(reported: Json, blocks: list[Json], ended: bool) -> dict[str, int] | None:
+    """Searches are counted only at the end of a stream, and a container's time is not reported at all."""
+    names = [string(block.get("name")) for block in blocks if block.get("type") == "server_tool_use"]
+    stated = reported.get("server_tool_use")
+    if not (names or stated):
+        return None
+    return nonzero(
+        web_searches=count(mapping(stated).get("web_search_requests"))
+        if ended
+        else names.count("web_search"),
+        code_executions=int(any(name.endswith("code_execution") for name in names)),
     )
 
 
@@ -84,8 +109,6 @@ def _read_usage(reported: Json) -> tuple[Usage | None, tuple[tuple[str, Usage], 
         parts = []
     thinking = count(mapping(reported.get("output_tokens_details")).get("thinking_tokens"))
     total.reasoning_tokens = min(thinking, total.output_tokens)
-    if tools := mapping(reported.get("server_tool_use")):
-        total.extras = nonzero(web_searches=count(tools.get("web_search_requests")))
     if len(parts) < 2:
         return total, ()
     _share_out(total, [usage for _, usage in sorted(parts, key=lambda part: bool(part[0]))])
@@ -98,8 +121,7 @@ def _read_iterations(iterations: Any) -> list[tuple[str, Usage]]:
 
 
 def _share_out(total: Usage, passes: list[Usage]) -> None:
-    """Thinking and searches are reported only in total; the passes must still add up to it."""
-    passes[0].extras = total.extras
+    """Thinking is reported only in total; the passes must still add up to it."""
     left = total.reasoning_tokens
     for usage in passes:
         usage.reasoning_tokens = min(left, usage.output_tokens)
@@ -131,7 +153,8 @@ class BlockAssembler(Assembler):
             self._message = mapping(event.get("message"))
             self._add_usage(self._message.get("usage"))
         elif kind == "message_delta":
-            self._message["stop_reason"] = mapping(event.get("delta")).get("stop_reason")
+            delta = mapping(event.get("delta"))
+            self._message |= {key: delta.get(key) for key in ("stop_reason", "stop_details")}
             self._add_usage(event.get("usage"))
             self._ended = True
         elif kind == "message_stop":

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from loop_guard.calls import OWN_TEXT, Item, Message, Reply, Request, ToolSpec
+from loop_guard.calls import OWN_TEXT, Hosted, Item, Message, Reply, Request, ToolSpec
 from proxy.wire.base import Changes, Endpoint, UnreadableError
 from proxy.wire.chat import messages, replies
 from proxy.wire.content import edit_content
@@ -16,6 +16,7 @@ from proxy.wire.format import (
     Route,
     dearest_cache_write,
     highest_limit,
+    in_region,
     inner_fields,
     lower_limit,
     lower_thinking_budget,
@@ -74,6 +75,7 @@ class Chat(OpenAIFormat):
             least_output_limit=LEAST_THINKING_BUDGET + 1 if count(budget) else 1,
             choices=count(fields.n) or 1,
             service_tier=string(fields.service_tier).lower(),
+            regional=in_region(path),
             cache_write=dearest_cache_write(body) if is_claude else "",
             lacks_usage=bool(fields.stream) and not mapping(fields.stream_options).get("include_usage"),
         )
@@ -84,6 +86,9 @@ class Chat(OpenAIFormat):
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         definitions = [mapping(t.get("function") or t.get("custom")) or t for t in mappings(load(tools))]
         return [tool_spec(tool, tool.get("parameters")) for tool in definitions if string(tool.get("name"))]
+
+    def read_hosted(self, request: Request) -> Hosted:
+        return Hosted({"preview_searches": 1} if replies.always_searches(request.model) else {})
 
     def edit_entry(self, entry: Json, splices: Edits) -> None:
         role = entry.get("role")

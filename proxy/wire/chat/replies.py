@@ -10,7 +10,7 @@ from proxy.wire.chat.messages import read_assistant, read_calls, read_reasoning,
 from proxy.wire.content import read_content
 from proxy.wire.format import failed_reply
 from proxy.wire.jsontext import canonical, load
-from proxy.wire.openai import read_usage, reported_cost_usd
+from proxy.wire.openai import read_tool_uses, read_usage, reported_cost_usd
 from proxy.wire.stream import Assembler, drop_events
 from proxy.wire.values import Json, count, error_text, mapping, mappings, number, string, tool_call
 
@@ -23,6 +23,8 @@ _FINISHES: dict[str, Finish] = {
     "error": "error",
     "insufficient_system_resource": "error",
 }
+_RAN_TOOLS = "executed_tools"
+"""Groq's list of those that it ran, and bills for."""
 
 
 class _Completion(Struct, gc=False):
@@ -51,17 +53,26 @@ def read_reply(body: bytes) -> Reply:
         message.calls += tuple(call for other in others for call in read_calls(mapping(other.get("message"))))
     completion.error = completion.error or first.get("error")
     reasoning = read_reasoning(entry) or split_thinking(string(entry.get("content")))[0]
-    return _reply(completion, message, reasoning, string(first.get("finish_reason")), True)
+    reply = _reply(completion, message, reasoning, string(first.get("finish_reason")), True)
+    reply.cost_unsure |= bool(entry.get(_RAN_TOOLS))
+    return reply
+
+
+def always_searches(model: str) -> bool:
+    """OpenAI's search models. A reply does not count the searches, which are billed."""
+    return "-search-" in model and model.startswith("gpt-")
 
 
 def _reply(completion: _Completion, message: Message, reasoning: str, reason: str, ended: bool) -> Reply:
     usage = mapping(completion.usage or mapping(completion.x_groq).get("usage"))
     error = error_text(completion.error) if completion.error else ""
     natural: Finish = "tool_calls" if message.calls else "stop"
+    model = string(completion.model)
+    searched = always_searches(model)
     return Reply(
         message=message,
         id=string(completion.id),
-        model=string(completion.model),
+        model=model,
         reasoning=reasoning,
         finish="error" if error else _FINISHES.get(reason, natural) if ended else "",
         finish_reason=reason,
@@ -69,6 +80,8 @@ def _reply(completion: _Completion, message: Message, reasoning: str, reason: st
         usage=read_usage(usage, "prompt_tokens", "completion_tokens"),
         usage_final=ended or not usage,
         service_tier=string(completion.service_tier).lower(),
+        tool_uses={"preview_searches": 1} if searched else read_tool_uses(usage),
+        cost_unsure=searched,
         reported_cost_usd=reported_cost_usd(usage),
     )
 
@@ -101,6 +114,7 @@ class ChunkAssembler(Assembler):
         self._calls: list[tuple[int, _Call]] = []
         self._open_calls: dict[tuple[int, int | None], _Call] = {}
         self._reason = ""
+        self._ran_tools = False
 
     def add(self, data: bytes) -> None:
         if len(data) < 16 and data.strip() == b"[DONE]":
@@ -145,6 +159,8 @@ class ChunkAssembler(Assembler):
             self.started = True
             if not choice:
                 self._reasoning.append(reasoning)
+        if delta.get(_RAN_TOOLS):
+            self._ran_tools = True
         if any(mapping(delta.get("audio")).values()):
             self.started = True
         if pieces := delta.get("tool_calls"):
@@ -178,7 +194,9 @@ class ChunkAssembler(Assembler):
         thinking, text = split_thinking("".join(self._text))
         message = Message("assistant", text, calls)
         ended = self.done or bool(self._reason)
-        return _reply(self._whole, message, "".join(self._reasoning) or thinking, self._reason, ended)
+        reply = _reply(self._whole, message, "".join(self._reasoning) or thinking, self._reason, ended)
+        reply.cost_unsure |= self._ran_tools
+        return reply
 
     def without_usage(self, events: bytes) -> bytes:
         return drop_events(events, _is_only_usage) if events.find(b'_tokens"') >= 0 else events

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from loop_guard.calls import Item, Message, Reply, Request, ToolSpec
+from loop_guard.calls import Hosted, Item, Message, Reply, Request, ToolSpec
 from proxy.wire.base import Changes, Endpoint, UnreadableError
 from proxy.wire.format import (
     Edits,
@@ -12,6 +12,7 @@ from proxy.wire.format import (
     Format,
     Route,
     highest_limit,
+    in_region,
     inner_fields,
     lower_limit,
     model_in_path,
@@ -20,10 +21,17 @@ from proxy.wire.framing import write_event
 from proxy.wire.gemini import contents, replies, schema
 from proxy.wire.jsontext import ABSENT, Envelope, dump, join_elements, join_members, load
 from proxy.wire.stream import Assembler
-from proxy.wire.values import Json, count, mapping, string
+from proxy.wire.values import Json, count, mapping, mappings, string
 
 _CONFIG_FIELDS = ("generationConfig", "generation_config")
 _LIMIT_FIELDS = ("maxOutputTokens", "max_output_tokens")
+_GROUNDINGS = {
+    "googlesearch": "web_searches",
+    "googlesearchretrieval": "web_searches",
+    "enterprisewebsearch": "enterprise_searches",
+    "googlemaps": "maps_searches",
+    "retrieval": "retrievals",
+}
 _STATUSES = {
     401: "UNAUTHENTICATED",
     403: "PERMISSION_DENIED",
@@ -82,6 +90,7 @@ class Gemini(GoogleFormat):
             output_limit=highest_limit(*[config.get(key) for config in configs for key in _LIMIT_FIELDS]),
             choices=max(choices) or 1,
             service_tier=string(fields.serviceTier or fields.service_tier).lower(),
+            regional=in_region(path),
         )
 
     def read_entry(self, entry: Json) -> Message:
@@ -93,6 +102,11 @@ class Gemini(GoogleFormat):
 
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         return schema.read_tools(load(tools))
+
+    def read_hosted(self, request: Request) -> Hosted:
+        tools = mappings(load(request.tools)) if request.tools else []
+        names = {key.replace("_", "").lower() for tool in tools for key in tool if tool[key] is not None}
+        return Hosted({unit: 1 for name, unit in _GROUNDINGS.items() if name in names})
 
     def edit_entry(self, entry: Json, splices: Edits) -> None:
         contents.edit_content(entry, splices)

@@ -7,7 +7,7 @@ from proxy.wire.format import failed_reply
 from proxy.wire.gemini.contents import read_parts
 from proxy.wire.jsontext import load
 from proxy.wire.stream import Assembler
-from proxy.wire.values import Json, count, count_pair, error_text, mapping, mappings, string
+from proxy.wire.values import Json, count, count_pair, error_text, mapping, mappings, nonzero, string
 
 # Vertex clients may ask for enums as integers.
 _REASONS = (
@@ -26,6 +26,11 @@ _DETAILS = (
     ("toolUsePromptTokensDetails", "tool_use_prompt_tokens_details", "input_{}_tokens"),
     ("cacheTokensDetails", "cache_tokens_details", "cache_{}_read_tokens"),
     ("candidatesTokensDetails", "candidates_tokens_details", "output_{}_tokens"),
+)
+_QUERIES = (
+    ("web", "webSearchQueries", "web_search_queries"),
+    ("images", "imageSearchQueries", "image_search_queries"),
+    ("other", "retrievalQueries", "retrieval_queries"),
 )
 
 
@@ -86,7 +91,8 @@ class CandidateAssembler(Assembler):
     def __init__(self) -> None:
         self._parts: dict[int, list[Json]] = {}
         self._reasons: dict[int, str] = {}
-        self._queries: set[str] = set()
+        self._queries: dict[str, set[str]] = {}
+        self._sources: set[str] = set()
         self._usage: Json = {}
         self._id = self._model = self._blocked = self._error = ""
 
@@ -120,8 +126,25 @@ class CandidateAssembler(Assembler):
         if reason := candidate.get("finishReason") or candidate.get("finish_reason"):
             self._reasons[index] = _word(reason, _REASONS)
         if grounding := mapping(candidate.get("groundingMetadata") or candidate.get("grounding_metadata")):
-            queries = grounding.get("webSearchQueries") or grounding.get("web_search_queries")
-            self._queries.update(filter(None, map(string, queries if type(queries) is list else ())))
+            for kind, camel, snake in _QUERIES:
+                if type(queries := grounding.get(camel) or grounding.get(snake)) is list:
+                    self._queries.setdefault(kind, set()).update(filter(None, map(string, queries)))
+            for source in mappings(grounding.get("groundingChunks") or grounding.get("grounding_chunks")):
+                self._sources.update(kind for kind in ("web", "maps") if source.get(kind))
+
+    def _tool_uses(self) -> dict[str, int] | None:
+        web, images, other = (len(self._queries.get(kind, ())) for kind, _, _ in _QUERIES)
+        maps = 0
+        if "maps" in self._sources:  # Its queries have no field of their own.
+            maps, other = other, 0
+            if "web" not in self._sources:
+                maps, web = maps + web, 0
+            maps = max(maps, 1)
+        web += images
+        # Before Gemini 3, grounding is billed by the prompt; since then, by the query.
+        if self._model.removeprefix("models/").startswith(("gemini-1", "gemini-2")):
+            web, maps = min(web, 1), min(maps, 1)
+        return nonzero(web_searches=web, maps_searches=maps, retrievals=min(other, 1))
 
     def reply(self, is_whole: bool = False) -> Reply:
         first, *others = [self._parts[index] for index in sorted(self._parts)] or [[]]
@@ -131,10 +154,6 @@ class CandidateAssembler(Assembler):
         reason = self._blocked or (self._reasons[min(self._reasons)] if self._reasons else "")
         finish = "filtered" if self._blocked else _finish(reason, bool(message.calls))
         usage, ended = read_usage(self._usage), is_whole or bool(reason)
-        if usage and self._queries:
-            # Before Gemini 3, grounding is billed by the prompt; since then, by the query.
-            by_prompt = self._model.removeprefix("models/").startswith(("gemini-1", "gemini-2"))
-            usage.extras = (usage.extras or {}) | {"web_searches": 1 if by_prompt else len(self._queries)}
         return Reply(
             message=message,
             id=self._id,
@@ -146,4 +165,5 @@ class CandidateAssembler(Assembler):
             usage=usage,
             usage_final=ended or usage is None,
             service_tier=_read_tier(self._usage),
+            tool_uses=self._tool_uses() if self._queries or self._sources else None,
         )

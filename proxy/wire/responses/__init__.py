@@ -1,19 +1,20 @@
 """OpenAI Responses."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Raw, Struct
 
-from loop_guard.calls import Item, Message, Reply, Request, ToolSpec
+from loop_guard.calls import Hosted, Item, Message, Reply, Request, ToolSpec
 from proxy.wire.base import Changes, Endpoint
 from proxy.wire.format import Edits, Fields, Route, highest_limit, lower_limit, model_in_path
 from proxy.wire.framing import write_event
 from proxy.wire.jsontext import ABSENT, Envelope, dump, join_elements, load, opens_with
 from proxy.wire.openai import OpenAIFormat, error_object
-from proxy.wire.responses import items, replies
+from proxy.wire.responses import hosted, items, replies
 from proxy.wire.stream import Assembler
-from proxy.wire.values import Json, mapping, string
+from proxy.wire.values import Json, count, mapping, string
 
 _LEAST_OUTPUT_LIMIT = 16
 
@@ -29,15 +30,20 @@ class _Body(Struct):
     conversation: Any = None
     service_tier: Any = None
     background: Any = None
+    background_options: Any = None
+    max_tool_calls: Any = None
+    prompt_cache_options: Any = None
 
 
 _BODY = Envelope(_Body)
 _ADDED_TOOLS, _FOUND_TOOLS = b'"additional_tools"', b'"tool_search_output"'
+_CACHE_MARK = b'"prompt_cache_breakpoint"'
+_LONG_TTL = re.compile(rb'"ttl"\s*:\s*"12h"')
 
 
 class Responses(OpenAIFormat):
     name = "openai-responses"
-    history_marks: tuple[bytes, ...] = (_ADDED_TOOLS, _FOUND_TOOLS)
+    history_marks: tuple[bytes, ...] = (_ADDED_TOOLS, _FOUND_TOOLS, _CACHE_MARK)
 
     def read_request(self, body: bytes, path: str) -> Request:
         fields = _BODY.read(body)
@@ -58,6 +64,9 @@ class Responses(OpenAIFormat):
             continues=string(fields.previous_response_id),
             conversation=string(fields.conversation) or string(mapping(fields.conversation).get("id")),
             service_tier=string(fields.service_tier).lower(),
+            discounted=mapping(fields.background_options).get("completion_window") not in (None, "soonest"),
+            most_tool_uses=count(fields.max_tool_calls),
+            cache_write="1h" if _asks_for_long_cache(body, fields.prompt_cache_options) else "",
             background=bool(fields.background),
         )
 
@@ -66,6 +75,13 @@ class Responses(OpenAIFormat):
 
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         return items.read_tools(load(tools))
+
+    def read_hosted(self, request: Request) -> Hosted:
+        # With tools from the history, the request's own list is the first entry of another.
+        tools = load(request.tools) if request.tools else None
+        return hosted.read_offered(
+            tools[0] if type(tools) is list and tools and type(tools[0]) is list else tools
+        )
 
     def edit_entry(self, entry: Json, splices: Edits) -> None:
         items.edit_item(entry, splices)
@@ -99,6 +115,11 @@ class Responses(OpenAIFormat):
                 "response.created", response=_blank_response(reply_id, request.model, "in_progress")
             )
         return _event("keepalive")
+
+
+def _asks_for_long_cache(body: bytes, options: Any) -> bool:
+    """The request can say so, and so can any part of its history."""
+    return mapping(options).get("ttl") == "12h" or (_CACHE_MARK in body and bool(_LONG_TTL.search(body)))
 
 
 def _all_tools(body: bytes, tools: Item, history: Sequence[Item]) -> Item:

@@ -5,6 +5,7 @@ from typing import Any
 from loop_guard.calls import OWN_TEXT, Media, Message, Role, ToolCall, ToolResult, ToolSpec
 from proxy.wire.content import Slot, digest, edit_content, edit_slots, read_content, slot_text
 from proxy.wire.format import Edits
+from proxy.wire.responses.hosted import in_container
 from proxy.wire.values import Json, mapping, mappings, string, tool_call, tool_spec
 
 _ROLES: dict[str, Role] = {
@@ -56,8 +57,7 @@ def read_item(item: Json) -> Message:
 
 
 def _runs_on_server(item: Json) -> bool:
-    environment = string(mapping(item.get("environment")).get("type"))
-    return item.get("execution") == "server" or environment.startswith("container")
+    return item.get("execution") == "server" or in_container(item)
 
 
 def _read_call(item: Json, kind: str) -> ToolCall | None:

@@ -8,10 +8,11 @@ from msgspec import Struct
 from loop_guard.calls import Finish, Message, Reply, ToolCall
 from proxy.wire.format import failed_reply
 from proxy.wire.jsontext import load
-from proxy.wire.openai import read_usage, reported_cost_usd
+from proxy.wire.openai import read_tool_uses, read_usage, reported_cost_usd
+from proxy.wire.responses import hosted
 from proxy.wire.responses.items import read_item
 from proxy.wire.stream import Assembler
-from proxy.wire.values import Json, count, error_text, mapping, mappings, nonzero, string
+from proxy.wire.values import Json, count, error_text, mapping, mappings, string
 
 _FINISHES: dict[str, Finish] = {
     "queued": "pending",
@@ -76,10 +77,8 @@ def _reply(response: _Response, output: list[Json], ended: bool) -> Reply:
     finish = _FINISHES.get(reason) or _FINISHES.get(string(response.status), natural)
     # A job that has not ended may report zeros, which are not its usage.
     usage = None if finish == "pending" else read_usage(reported, "input_tokens", "output_tokens")
-    if usage and (searches := _searches(response, output)):
-        usage.extras = searches | (usage.extras or {})
     refs = [string(item.get("id")) for item in output]
-    return Reply(
+    reply = Reply(
         message=message,
         id=string(response.id),
         model=string(response.model),
@@ -90,8 +89,11 @@ def _reply(response: _Response, output: list[Json], ended: bool) -> Reply:
         error=error,
         usage=usage,
         service_tier=string(response.service_tier).lower(),
+        tool_uses=read_tool_uses(reported),
         reported_cost_usd=reported_cost_usd(reported) if usage else None,
     )
+    hosted.add_uses(reply, output, mapping(response.tool_usage))
+    return reply
 
 
 def _merge(output: list[Json]) -> Message:
@@ -115,17 +117,6 @@ def _merge(output: list[Json]) -> Message:
 def _reasoning(item: Json) -> str:
     parts = item.get("content") or item.get("summary")
     return string(parts) or "".join(string(part.get("text")) for part in mappings(parts))
-
-
-def _searches(response: _Response, output: list[Json]) -> dict[str, int] | None:
-    web = files = 0
-    for item in output:
-        kind = item.get("type")
-        if kind == "web_search_call":  # Opening a page, or looking in one, is not billed.
-            web += mapping(item.get("action")).get("type") in ("search", None)
-        files += kind == "file_search_call"
-    stated = count(mapping(mapping(response.tool_usage).get("web_search")).get("num_requests"))
-    return nonzero(web_searches=stated or web, storage_searches=files)
 
 
 class ItemAssembler(Assembler):

@@ -3,11 +3,12 @@ from datetime import datetime
 import pytest
 from msgspec.structs import astuple
 
-from loop_guard.calls import Message, Reply, Usage
+from loop_guard.calls import Message, Reply, Request, Usage
 from loop_guard.config.parse import parse
 from loop_guard.config.schema import Upstream
 from loop_guard.money import to_nusd
 from loop_guard.prices import PriceBook, unpriced_hint
+from proxy.wire.anthropic import WIRE
 
 PRICES = """
 [prices.m]
@@ -44,7 +45,8 @@ def book():
 
 def cost(book, usage, asked="m", upstream=ANY, requested_tier="", **reply):
     answer = Reply(message=Message("assistant"), usage=usage, **reply)
-    return book.cost_of(upstream, asked, answer, usage, NOW, requested_tier)
+    request = Request(reader=WIRE, body=b"", model=asked, items=(), service_tier=requested_tier)
+    return book.cost_of(upstream, asked, answer, usage, NOW, request)
 
 
 @pytest.mark.parametrize(
@@ -153,8 +155,8 @@ def test_each_pass_is_priced_by_its_own_model_and_length(book):
 
 
 def test_tool_fees_outside_the_passes_are_charged_once(book):
-    usage, parts = Usage(extras={"web_searches": 2}), (("", Usage()), ("", Usage()))
-    assert cost(book, usage, "claude-sonnet-4-5", parts=parts).total_nusd == to_nusd(0.02)
+    reply = {"parts": (("", Usage()), ("", Usage())), "tool_uses": {"web_searches": 2}}
+    assert cost(book, Usage(), "claude-sonnet-4-5", **reply).total_nusd == to_nusd(0.02)
 
 
 @pytest.mark.parametrize(

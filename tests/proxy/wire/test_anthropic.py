@@ -102,7 +102,7 @@ def test_cache_tokens_are_added_to_the_input():
         "service_tier": "priority",
     }
     reply = anthropic.reply({"usage": usage})
-    assert reply.usage == Usage(1210, 5, 200, 1000, 400, 3, {"web_searches": 2})
+    assert (reply.usage, reply.tool_uses) == (Usage(1210, 5, 200, 1000, 400, 3), {"web_searches": 2})
     assert reply.service_tier == "priority"
     assert anthropic.reply({"usage": usage | {"speed": "fast"}}).service_tier == "fast"
 

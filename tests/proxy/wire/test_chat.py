@@ -99,10 +99,6 @@ def test_media_is_measured_only_when_inline():
         ({"total_tokens": 1250}, Usage(1000, 250, reasoning_tokens=200)),
         ({"prompt_tokens_details": {"audio_tokens": 7}}, Usage(1000, 50, extras={"input_audio_tokens": 7})),
         (
-            {"server_tool_use_details": {"web_search_requests": 2}},
-            Usage(1000, 50, extras={"web_searches": 2}),
-        ),
-        (
             {"citation_tokens": 5, "reasoning_tokens": 100, "total_tokens": 1050},
             Usage(1000, 155, reasoning_tokens=100, extras={"output_citation_tokens": 5}),
         ),

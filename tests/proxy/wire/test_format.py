@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import proxy.wire
-from loop_guard.calls import OWN_TEXT, Message, Reply, Splice, ToolSpec
+from loop_guard.calls import OWN_TEXT, Hosted, Message, Reply, Splice, ToolSpec
 from proxy.wire.base import Changes, UnreadableError
 from tests.support.wire import HISTORY_KEYS, Driver, encode
 
@@ -56,7 +56,21 @@ USAGE = {"input_tokens": 9, "output_tokens": 3, "input_tokens_details": {"cached
 ITEM = {"type": "shell_call", "call_id": "c", "action": {"commands": []}, "environment": {"type": "local"}}
 CONTENT = {"parts": [{"functionResponse": {"response": {"output": "ab"}}}, {"functionCall": {"args": {}}}]}
 SCHEMA = {"type": 6, "properties": {"a": {"enum": ["1"], "type": "INTEGER", "minItems": "1"}}}
+HOSTED = [
+    {"type": "advisor_1", "model": "m", "max_uses": 2, "max_tokens": 9},
+    {"type": "code_interpreter", "container": {"memory_limit": "4g"}, "googleMaps": {}},
+    {"type": "image_generation", "model": "m", "quality": "low"},
+]
+USED = [
+    {"type": "image_generation_call", "quality": "low", "svg_usage": USAGE | {"model": "m"}},
+    {"type": "code_interpreter_call", "container_id": "c"},
+    {"type": "server_tool_use", "name": "code_execution"},
+]
+GROUNDING = {"groundingChunks": [{"maps": {"uri": "u"}}], "retrievalQueries": ["a"]}
 SEEDS = [
+    {"messages": [], "contents": [], "tools": HOSTED, "max_tokens": 9, "inference_geo": "us"},
+    {"output": USED, "content": USED, "usage": USAGE, "tool_usage": {"image_gen": USAGE}},
+    {"candidates": [{"groundingMetadata": GROUNDING, "finishReason": 1}]},
     {"role": "tool", "content": PARTS, "tool_call_id": "c"},
     {
         "role": "user",
@@ -120,6 +134,7 @@ def assert_survives(driver, document):
         request = wire.read_request(body, driver.path)
     except UnreadableError:
         return
+    assert_typed(wire.read_hosted(request), Hosted)
     sent = wire.rewrite(request, Changes(items=request.items, output_limit=5, ask_for_usage=True))
     again = wire.read_request(sent, driver.path)
     assert list(map(bytes, again.items)) == list(map(bytes, request.items))

@@ -77,7 +77,7 @@ def test_integer_enums_and_modalities():
 @pytest.mark.parametrize(("model", "searches"), [("gemini-2.5-pro", 1), ("gemini-3-pro", 2)])
 def test_grounding(model, searches):
     grounded = chunk(usage=COUNTS, groundingMetadata={"webSearchQueries": ["a", "b", ""]})
-    assert gemini.reply(grounded | {"modelVersion": model}).usage.extras == {"web_searches": searches}
+    assert gemini.reply(grounded | {"modelVersion": model}).tool_uses == {"web_searches": searches}
 
 
 def test_a_blocked_prompt_and_a_malformed_call():

@@ -50,6 +50,7 @@ def test_interleaved_runs_that_change_their_histories_read_as_they_would_afresh(
     dice, reading = random.Random(api), Reading(api)
     agents = [Agent(None, api, "The same task. " * 2000) for _ in range(3)]
     oddities = [
+        {"role": "user", "content": [{"type": "input_text", "prompt_cache_breakpoint": {"ttl": "12h"}}]},
         {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "late"}]},
         {
             "role": "user",

@@ -92,7 +92,7 @@ def test_the_providers_own_tools_are_no_calls_but_searches_are_billed():
         )
     )
     assert not reply.message.calls
-    assert reply.usage.extras == {"web_searches": 1, "storage_searches": 1}
+    assert reply.tool_uses == {"web_searches": 1, "storage_searches": 1}
 
 
 def test_results():
