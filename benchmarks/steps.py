@@ -18,6 +18,7 @@ SHAPES = {
     "Chat, small results": ("chat", {"result_chars": 100, "opening_chars": 100}),
     "Chat, 2 MB prompts": ("chat", {"opening_chars": 2_000_000, "steps": 20}),
     "Chat, 400 steps": ("chat", {"steps": 400, "result_chars": 400}),
+    "Chat, 400 steps, every result cut": ("chat", {"steps": 400, "result_chars": 600, "cut": 300}),
 }
 
 

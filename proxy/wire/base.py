@@ -45,11 +45,11 @@ class StreamReader(Protocol):
 
 
 class Wire(Reader, Protocol):
-    history_marks: tuple[bytes, ...]
-    """An entry with none of these has no bearing on what `read_request` says of the rest."""
-
     def read_request(self, body: bytes, path: str) -> Request:
         """Splits the history without decoding it. `path` has no query. Raises `UnreadableError`."""
+
+    def gist(self, entries: bytes) -> object:
+        """All that `read_request` takes from these entries for its other fields. None for most."""
 
     def read_reply(self, body: bytes) -> Reply:
         """A whole reply, or an error body of any status. Never raises: a body that makes no sense is a

@@ -18,7 +18,7 @@ Edits = Mapping[int, Sequence[Splice]]
 
 LEAST_THINKING_BUDGET = 1024
 _MODEL_IN_PATH = re.compile(r"/(?:models|deployments|tunedModels|endpoints)/([^/:]+)")
-CACHE_MARK = b'"cache_control"'
+_CACHE_MARK = b'"cache_control"'
 _CACHE_SETTINGS = re.compile(rb"\s*:\s*(\{[^{}]*+)")
 
 
@@ -26,7 +26,6 @@ class Format:
     """A `Wire` in terms of decoded entries. The defaults suit a format with no tools and no streams."""
 
     name: str
-    history_marks: tuple[bytes, ...] = ()
 
     def read_entry(self, entry: Json) -> Message:
         raise NotImplementedError
@@ -46,6 +45,9 @@ class Format:
     def read_message(self, item: Item) -> Message:
         entry = load(item)
         return self.read_entry(entry) if type(entry) is dict else Message("other")
+
+    def gist(self, entries: bytes) -> object:
+        return None
 
     def read_system(self, system: Item) -> str:
         return read_content(load(system), []) if system else ""
@@ -119,14 +121,14 @@ def lower_thinking_budget(fields: Fields, name: str, key: str, limit: int) -> No
 def dearest_cache_write(body: bytes) -> CacheWrite:
     """Inside a string the quotes would be escaped, so text that speaks of cache marks is not one."""
     dearest: CacheWrite = ""
-    at = body.find(CACHE_MARK)
+    at = body.find(_CACHE_MARK)
     while at >= 0:
-        at += len(CACHE_MARK)
+        at += len(_CACHE_MARK)
         if (match := _CACHE_SETTINGS.match(body, at)) and b'"ephemeral"' in match[1]:
             if b'"1h"' in match[1]:
                 return "1h"
             dearest = "5m"
-        at = body.find(CACHE_MARK, at)
+        at = body.find(_CACHE_MARK, at)
     return dearest
 
 

@@ -8,7 +8,7 @@ import codecs
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -112,9 +112,12 @@ def join_members(fields: Mapping[str, Item]) -> bytes:
     return b"".join([b"{", *pieces[1:], b"}"])
 
 
-def join_elements(items: Iterable[Item]) -> bytes:
-    pieces = [piece for item in items for piece in (b",", item)]
-    return b"".join([b"[", *pieces[1:], b"]"])
+def join_elements(items: Sequence[Item]) -> bytes:
+    pieces: list[Item] = [b","] * (2 * len(items))
+    pieces[1::2] = items
+    pieces[:1] = [b"["]
+    pieces.append(b"]")
+    return b"".join(pieces)
 
 
 class Envelope(Generic[T]):

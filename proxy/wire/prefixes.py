@@ -51,8 +51,11 @@ class _Known(Struct, eq=False):
     telling: tuple[bytes, ...] = ()
     """Those of the entries that the format has to see."""
     rest: Request | None = None
-    """The body as it read with entries cut out, if it had nothing but `closing` after `end`."""
+    """The body as it read with entries cut out."""
+    unsettled: object = None
+    """The gist of its entries after `end`."""
     closing: bytes = b""
+    """What followed its last entry."""
     size_bytes: int = 0
     landmark: tuple[int, bytes] = (0, b"")
 
@@ -74,7 +77,7 @@ class Prefixes:
             if len(request.items) <= UNSETTLED:
                 return request
             known = _Known(wire, path, body.find(bytes(request.items[0])[:_PROBE_BYTES]))
-            if (entries := _extend(known, body, request.items, wire.history_marks)) is None:
+            if (entries := _extend(known, body, request.items, may_tell=True)) is None:
                 return request
             request.items = entries
         if known.end >= _PROBE_BYTES:
@@ -129,9 +132,9 @@ def rewrite(wire: Wire, request: Request, changes: Changes) -> bytes:
 
 def _read_after(known: _Known, body: bytes) -> Request | None:
     """None unless the cut turns out to be in the history: the same bytes can stand elsewhere."""
-    rest, marks = known.rest, known.wire.history_marks
+    rest, may_tell = known.rest, True
     if rest and (added := _only_added(known, body)) is not None:
-        marks = ()
+        may_tell = known.unsettled is not None
     else:
         view, at = memoryview(body), len(known.telling)
         parts: list[bytes | memoryview] = [
@@ -146,23 +149,21 @@ def _read_after(known: _Known, body: bytes) -> Request | None:
         if len(rest.items) <= at or bytes(rest.items[at]) != _GAP:
             return None
         added = rest.items[at + 1 :]
-    if (entries := _extend(known, body, added, marks)) is None:
+    if (entries := _extend(known, body, added, may_tell)) is None:
         return None
-    entries.in_place = True
-    if len(entries.places) == len(known.places):
-        known.rest, known.closing = rest, body[known.end :]
-    else:
-        known.rest, known.closing = None, b""
+    entries.in_place, last = True, entries.places[-1].stop
+    known.rest, known.closing = rest, body[last:]
+    known.unsettled = known.wire.gist(body[known.end : last]) if known.end < last else None
     return replace(rest, body=body, items=entries)
 
 
 def _only_added(known: _Known, body: bytes) -> Sequence[Item] | None:
-    """The new entries of a body that is otherwise as it was, if the format need not see them."""
+    """The entries after the known ones, in a body that otherwise reads as it did."""
     end = len(body) - len(known.closing)
     if end < known.end or not body.endswith(known.closing):
         return None
     listed = b"[[]%b]" % body[known.end : end]
-    if _has_any(listed, known.wire.history_marks):
+    if known.wire.gist(listed) != known.unsettled:
         return None
     try:
         return elements(listed)[1:]
@@ -170,11 +171,7 @@ def _only_added(known: _Known, body: bytes) -> Sequence[Item] | None:
         return None
 
 
-def _has_any(text: bytes, marks: Sequence[bytes]) -> bool:
-    return max(map(text.find, marks), default=-1) >= 0
-
-
-def _extend(known: _Known, body: bytes, added: Sequence[Item], marks: Sequence[bytes]) -> Entries | None:
+def _extend(known: _Known, body: bytes, added: Sequence[Item], may_tell: bool) -> Entries | None:
     """Finds the added entries in the body, and moves `known` past those that will come again."""
     count = len(known.places)
     places, end, settled = known.places.copy(), known.end, count + len(added) - UNSETTLED
@@ -184,7 +181,7 @@ def _extend(known: _Known, body: bytes, added: Sequence[Item], marks: Sequence[b
         if at < end or not body.startswith(entry, at):
             return None
         end = at + len(entry)
-        marked = marks and _has_any(body[at:end], marks)
+        marked = may_tell and known.wire.gist(body[at:end]) is not None
         if count == len(places) and not (marked and count >= settled):
             count, known.end = count + 1, end
             if marked:

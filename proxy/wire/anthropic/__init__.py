@@ -8,7 +8,6 @@ from loop_guard.calls import Advisor, Hosted, Item, Message, Reply, Request, Too
 from proxy.wire.anthropic import messages, replies
 from proxy.wire.base import Changes, Endpoint, UnreadableError
 from proxy.wire.format import (
-    CACHE_MARK,
     LEAST_THINKING_BUDGET,
     Edits,
     Fields,
@@ -71,7 +70,6 @@ _BODY = Envelope(_Body)
 
 class Anthropic(Format):
     name = "anthropic"
-    history_marks: tuple[bytes, ...] = (CACHE_MARK,)
 
     def read_request(self, body: bytes, path: str) -> Request:
         fields = _BODY.read(body)
@@ -102,6 +100,9 @@ class Anthropic(Format):
             fallbacks=_read_fallbacks(fields.fallbacks, fields.speed) if fields.fallbacks else (),
             cache_write=dearest_cache_write(body),
         )
+
+    def gist(self, entries: bytes) -> object:
+        return dearest_cache_write(entries) or None
 
     def read_entry(self, entry: Json) -> Message:
         return messages.read_message(string(entry.get("role")), entry.get("content"))

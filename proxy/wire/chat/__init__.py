@@ -9,7 +9,6 @@ from proxy.wire.base import Changes, Endpoint, UnreadableError
 from proxy.wire.chat import messages, replies
 from proxy.wire.content import edit_content
 from proxy.wire.format import (
-    CACHE_MARK,
     LEAST_THINKING_BUDGET,
     Edits,
     Fields,
@@ -51,7 +50,6 @@ _BODY = Envelope(_Body)
 
 class Chat(OpenAIFormat):
     name = "openai-chat"
-    history_marks: tuple[bytes, ...] = (CACHE_MARK,)
 
     def read_request(self, body: bytes, path: str) -> Request:
         fields = _BODY.read(body)
@@ -79,6 +77,9 @@ class Chat(OpenAIFormat):
             cache_write=dearest_cache_write(body) if is_claude else "",
             lacks_usage=bool(fields.stream) and not mapping(fields.stream_options).get("include_usage"),
         )
+
+    def gist(self, entries: bytes) -> object:
+        return dearest_cache_write(entries) or None
 
     def read_entry(self, entry: Json) -> Message:
         return messages.read_message(entry)

@@ -38,12 +38,11 @@ class _Body(Struct):
 _BODY = Envelope(_Body)
 _ADDED_TOOLS, _FOUND_TOOLS = b'"additional_tools"', b'"tool_search_output"'
 _CACHE_MARK = b'"prompt_cache_breakpoint"'
-_LONG_TTL = re.compile(rb'"ttl"\s*:\s*"12h"')
+_LONG_TTL = re.compile(_CACHE_MARK + rb'\s*:\s*\{[^{}]{0,200}?"ttl"\s*:\s*"12h"')
 
 
 class Responses(OpenAIFormat):
     name = "openai-responses"
-    history_marks: tuple[bytes, ...] = (_ADDED_TOOLS, _FOUND_TOOLS, _CACHE_MARK)
 
     def read_request(self, body: bytes, path: str) -> Request:
         fields = _BODY.read(body)
@@ -69,6 +68,11 @@ class Responses(OpenAIFormat):
             cache_write="1h" if _asks_for_long_cache(body, fields.prompt_cache_options) else "",
             background=bool(fields.background),
         )
+
+    def gist(self, entries: bytes) -> object:
+        if _ADDED_TOOLS in entries or _FOUND_TOOLS in entries:
+            return entries
+        return _asks_for_long_cache(entries, None) or None
 
     def read_entry(self, entry: Json) -> Message:
         return items.read_item(entry)

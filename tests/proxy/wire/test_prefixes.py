@@ -21,7 +21,7 @@ def facts(request, recogniser):
 class Reading:
     def __init__(self, api):
         self.path, self.wire = PATHS[api], wire.endpoint("POST", PATHS[api], "").wire
-        self.prefixes, self.recogniser, self.history_marks = Prefixes(), Recogniser(), self.wire.history_marks
+        self.prefixes, self.recogniser, self.gist = Prefixes(), Recogniser(), self.wire.gist
         self.scanned = self.sent = 0
 
     def read_request(self, body, path):
@@ -102,6 +102,19 @@ def test_a_known_start_does_not_make_a_broken_body_readable():
     assert reading.agrees(body)
     with pytest.raises(UnreadableError, match=str(len(body) - 1)):
         reading.agrees(body[:-1])
+
+
+def test_a_cache_mark_that_moves_has_only_the_new_entries_scanned_until_it_changes():
+    dice, reading, agent = random.Random(0), Reading("anthropic"), Agent(None, "anthropic", "Go. " * 8000)
+    scans = []
+    for ttl in ["5m"] * 5 + ["1h"] * 3 + [None] * 3 + ["5m"]:
+        grow(agent, dice)
+        body, before = json.loads(json.dumps(agent.body())), reading.scanned
+        if ttl:
+            body["messages"][-1]["content"][-1]["cache_control"] = {"type": "ephemeral", "ttl": ttl}
+        assert reading.agrees(json.dumps(body | {"system": "Be brief."}).encode())
+        scans.append(reading.scanned > before)
+    assert [step for step, scanned in enumerate(scans) if scanned] == [0, 1, 5, 8, 11]
 
 
 def known_run():
