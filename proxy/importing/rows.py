@@ -3,15 +3,15 @@
 import gzip
 import json
 import zlib
-from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from io import BufferedReader, TextIOWrapper
 from typing import IO, Any, NamedTuple
 
 from proxy.wire.jsontext import load
 
-MAX_ROW_BYTES = 256 << 20
+MAX_ROW_CHARS = 256 << 20
 """Of a line, or of a file that is one JSON document."""
-_TOO_LARGE = f"it is larger than {MAX_ROW_BYTES >> 20} MiB"
+_TOO_LARGE = f"it is larger than {MAX_ROW_CHARS >> 20} MiB"
 
 
 class Row(NamedTuple):
@@ -23,41 +23,55 @@ class Row(NamedTuple):
 def read_rows(file: IO[bytes], name: str) -> Iterator[Row]:
     """Nothing is raised: a fault is a row with a `problem`, and what can still be read follows it."""
     name = name.lower()
-    source: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file
     by_lines, number = name.removesuffix(".gz").endswith((".jsonl", ".ndjson")), 0
     try:
-        while line := source.readline(MAX_ROW_BYTES + 1):
+        source = _as_text(gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file)
+        while line := source.readline(MAX_ROW_CHARS + 1):
             number += 1
-            if number == 1 and b"\0" in line[:100]:
-                yield Row(
-                    "the file", problem="it is not UTF-8. Save it as UTF-8, or name it .gz if it is gzip"
-                )
+            if number == 1 and "\0" in line[:100]:
+                yield Row("the file", problem="it is not JSON text. If it is gzip, name it .gz")
                 return
-            if len(line) > MAX_ROW_BYTES:
+            if len(line) > MAX_ROW_CHARS:
                 yield Row(f"line {number}", problem=_TOO_LARGE)
-                while line and not line.endswith(b"\n"):
+                while line and not line.endswith("\n"):
                     line = source.readline(1 << 20)
-            elif not (line := line.removeprefix(BOM_UTF8)).strip():
+            elif not (line := line.removeprefix("\ufeff")).strip():  # files that were joined have several
                 continue
-            elif (value := load(line)) is not None:
-                yield from _rows_in(value, f"line {number}")
-            elif by_lines and not (number == 1 and line.strip() in (b"[", b"{")):
+            elif rows := _parsed(line, f"line {number}"):
+                yield from rows
+            elif by_lines and not (number == 1 and line.strip() in ("[", "{")):
                 yield Row(f"line {number}", problem=_fault(line.rstrip(), None))
             else:
-                yield from _document(line + source.read(MAX_ROW_BYTES), number)
+                yield from _document(line + source.read(MAX_ROW_CHARS), number)
                 return
             by_lines = True
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
         yield Row(f"line {number + 1}", problem=f"the file cannot be read from here on: {error}")
 
 
-def _document(text: bytes, first_line: int) -> Iterator[Row]:
-    if len(text) > MAX_ROW_BYTES:
-        yield Row("the file", problem=f"{_TOO_LARGE}. Write it as JSON Lines, one run on each line")
-    elif (value := load(text)) is None:
-        yield Row("the file", problem=f"{_fault(text, first_line)}. If it is JSON Lines, name it .jsonl")
-    else:
-        yield from _rows_in(value, "the file")
+def _as_text(file: Any) -> TextIOWrapper:
+    """Windows PowerShell's `>` writes UTF-16."""
+    buffered = file if hasattr(file, "peek") else BufferedReader(file)
+    return TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)[:4]), "surrogateescape")
+
+
+def _parsed(text: str, place: str) -> Iterator[Row] | None:
+    """None for what is not JSON."""
+    try:
+        value = load(text.encode())
+    except UnicodeEncodeError as error:
+        byte = ord(text[error.start]) & 0xFF
+        problem = f"it is not UTF-8 (byte {byte:#x} at character {error.start + 1:,}). Save it as UTF-8"
+        return None if load(text.encode(errors="replace")) is None else iter([Row(place, problem=problem)])
+    return None if value is None else _rows_in(value, place)
+
+
+def _document(text: str, first_line: int) -> Iterable[Row]:
+    if len(text) > MAX_ROW_CHARS:
+        return [Row("the file", problem=f"{_TOO_LARGE}. Write it as JSON Lines, one run on each line")]
+    return _parsed(text, "the file") or [
+        Row("the file", problem=f"{_fault(text, first_line)}. If it is JSON Lines, name it .jsonl")
+    ]
 
 
 def _rows_in(value: Any, place: str) -> Iterator[Row]:
@@ -71,9 +85,9 @@ def _rows_in(value: Any, place: str) -> Iterator[Row]:
             yield Row(place, value)
 
 
-def _fault(text: bytes, first_line: int | None) -> str:
+def _fault(text: str, first_line: int | None) -> str:
     try:
-        json.loads(text.decode(errors="replace"))
+        json.loads(text)
     except json.JSONDecodeError as error:
         line = f"line {first_line + error.lineno - 1}, " if first_line else ""
         return f"it is not JSON ({line}column {error.colno}: {error.msg})"

@@ -20,7 +20,10 @@ def read(data, name="runs.jsonl"):
         ("a.jsonl", LINES),
         ("a.json", LINES),
         ("a.jsonl", b"\xef\xbb\xbf" + LINES.replace(b"\n", b"\r\n\r\n")),
+        ("a.jsonl", LINES.replace(b"\n", b"\r")),
+        ("a.jsonl", LINES.decode().replace("\n", "\r\n").encode("utf-16")),
         ("A.JSONL.GZ", gzip.compress(LINES)),
+        ("a.jsonl.gz", gzip.compress(LINES.decode().encode("utf-16"))),
         ("a.json", json.dumps([ONE, TWO]).encode()),
         ("a.json", json.dumps([ONE, TWO], indent=2).encode()),
         ("a.jsonl", json.dumps([ONE, TWO], indent=2).encode()),
@@ -48,7 +51,7 @@ def test_a_fault_in_a_document_has_its_line():
 
 
 def test_a_line_past_the_limit_costs_only_itself(monkeypatch):
-    monkeypatch.setattr(rows, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(rows, "MAX_ROW_CHARS", 100)
     long, *rest = read(b"x" * 500 + b"\n" + LINES)
     assert "larger than" in long.problem
     assert [(row.place, row.value) for row in rest] == [("line 2", ONE), ("line 3", TWO)]
@@ -60,6 +63,20 @@ def test_what_came_before_the_end_of_a_torn_gzip_file_is_kept():
     assert (torn.place, "cannot be read" in torn.problem) == ("line 3", True)
 
 
-def test_another_encoding_is_named_once():
-    [row] = read(LINES.decode().encode("utf-16"))
-    assert "not UTF-8" in row.problem
+@pytest.mark.parametrize(("encoding", "cut"), [("utf-8", 1), ("utf-16", 1), ("utf-16", 2)])
+def test_a_file_that_ends_inside_a_character_loses_only_its_last_line(encoding, cut):
+    *whole, torn = read(f'{LINES.decode()}\n{{"id": "é'.encode(encoding)[:-cut])
+    assert [row.value for row in whole] == [ONE, TWO]
+    assert torn.place == "line 3" and torn.problem and "UTF-8" not in torn.problem
+
+
+@pytest.mark.parametrize(("indent", "place"), [(None, "line 1"), (2, "the file")])
+def test_text_in_a_legacy_encoding_is_refused_and_not_mangled(indent, place):
+    text = json.dumps({"messages": [{"role": "user", "content": "één"}]}, ensure_ascii=False, indent=indent)
+    [row] = read(text.encode("cp1252"))
+    assert (row.place, row.value) == (place, None) and "not UTF-8" in row.problem
+
+
+def test_a_file_that_is_not_text_is_named_once():
+    [row] = read(gzip.compress(LINES * 100))
+    assert "name it .gz" in row.problem
