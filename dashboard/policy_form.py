@@ -8,6 +8,7 @@ from msgspec import inspect as types
 
 from dashboard.wording import label
 from loop_guard.config.convert import NO_LIMIT, plain, shape_of
+from loop_guard.config.edit import as_typed
 from loop_guard.config.file import DEFAULTS, TOTAL, ConfigError, PolicyFile, Setting
 from loop_guard.config.schema import Policy, ToolPolicy, Total
 
@@ -119,7 +120,7 @@ def build(file: PolicyFile, project: str, draft: Draft) -> PolicyForm:
 
     def make(key: str, shape: types.Field, title: str, unit: str = "") -> FormField:
         setting = settings.get(key)
-        saved = _text(setting.value) if setting and setting.origin == own else ""
+        saved = _text(setting.value, shape.type) if setting and setting.origin == own else ""
         beneath = fallback.get(key, Setting(shape.default, "built in")).value
         return FormField(
             key=key,
@@ -127,7 +128,7 @@ def build(file: PolicyFile, project: str, draft: Draft) -> PolicyForm:
             unit=unit,
             saved=saved,
             value=draft.changes.get(key, saved),
-            inherited="" if beneath is None else _text(beneath),
+            inherited="" if beneath is None or beneath == () == shape.default else _text(beneath, shape.type),
             choices=_choices(plain(shape.type)),
             error=draft.errors.get(key, ""),
         )
@@ -162,7 +163,7 @@ def _choices(shape: types.Type) -> list[str]:
     return ["true", "false"] if isinstance(shape, types.BoolType) else []
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, shape: types.Type) -> str:
     match value:
         case None:
             return NO_LIMIT
@@ -171,5 +172,5 @@ def _text(value: Any) -> str:
         case float():
             return f"{value:.15g}"
         case tuple():
-            return ", ".join(value)
+            return as_typed(value, shape)
     return str(value)

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import inspect as types
 
-from loop_guard.config.errors import ConfigError, KeyPath, nearest, quoted
+from loop_guard.config.errors import ConfigError, KeyPath, nearest, quoted, show_path
 from loop_guard.config.formats import FORMATS
 from loop_guard.config.schema import Config, Policy
 
@@ -19,7 +19,7 @@ _LARGEST_NUMBER = 10**15
 
 
 @cache
-def shape_of(struct: type) -> types.Type:
+def shape_of(struct: object) -> types.Type:
     return types.type_info(struct)
 
 
@@ -61,7 +61,7 @@ def convert(value: Any, shape: types.Type, path: KeyPath = ()) -> Any:
             return _struct(_table(value, path), shape, path)
         case types.VarTupleType() | types.ListType():
             if not isinstance(value, list):
-                raise ConfigError("must be a list, in square brackets", path, value)
+                raise ConfigError("must be a list, in square brackets: ['one', 'another']", path, value)
             items = [convert(item, shape.item_type, (*path, index)) for index, item in enumerate(value)]
             return items if isinstance(shape, types.ListType) else tuple(items)
         case types.IntType() | types.FloatType():
@@ -108,12 +108,15 @@ def _struct(table: dict[str, Any], shape: types.StructType, path: KeyPath) -> An
 
 def unknown_key(key: str, value: object, known: Iterable[str], table: KeyPath) -> ConfigError:
     near = nearest(key, known)
-    if not table and key in Policy.__struct_fields__:
+    if table in ((), ("total",)) and key in Policy.__struct_fields__:
         advice = "It belongs under [defaults] or [projects.NAME]"
     elif table and key in Config.__struct_fields__:
         advice = f"[{key}] is a table of its own, for all projects"
     else:
         advice = f"Did you mean {near}?" if near else f"The keys here are {', '.join(known)}"
+    if isinstance(value, dict) and len(table) > 1 and not near:
+        whole = show_path((*table[:-1], f"{table[-1]}.{key}"))
+        advice += f". If the dot is part of a name, write [{whole}]"
     # Text under a key that we do not know may be a credential.
     shown = None if isinstance(value, str | list) and near not in Policy.__struct_fields__ else value
     return ConfigError(f"unknown key. {advice}", (*table, key), shown)

@@ -1,5 +1,6 @@
 """Changes as a person gives them, by project, key and typed text, made to a policy file's text."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -8,8 +9,8 @@ from typing import Any
 from msgspec import inspect as types
 
 from loop_guard.config.convert import NO_LIMIT, entry_shape, plain, shape_of, unknown_key
-from loop_guard.config.errors import ConfigError
-from loop_guard.config.schema import Config, project_name
+from loop_guard.config.errors import ConfigError, quoted
+from loop_guard.config.schema import Config, Regex, project_name
 from loop_guard.config.toml_text import with_value
 
 DEFAULTS = "[defaults]"
@@ -17,6 +18,8 @@ TOTAL = "[total]"
 """In the place of a project's name, these stand for the tables of those names."""
 
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_LIST = re.compile(r"""\[\s*(["']|\]$)""")
+_REPEAT = re.compile(r"\{\d+,\d*\}")
 
 
 def table_path(project: str, written: Mapping[str, Any]) -> tuple[str, ...]:
@@ -54,13 +57,14 @@ def _split(key: str) -> tuple[str, ...]:
 def _shape_at(path: tuple[str, ...], value: object) -> types.Type:
     shape = shape_of(Config)
     for depth, part in enumerate(path):
+        shape = plain(shape)
         if isinstance(shape, types.StructType):
             fields = {field.encode_name: field.type for field in shape.fields}
             if part not in fields:
                 raise unknown_key(part, value, fields, path[:depth])
-            shape = plain(fields[part])
+            shape = fields[part]
         elif entry := entry_shape(shape):
-            shape = plain(entry)
+            shape = entry
         else:
             raise ConfigError("takes a value, and has no keys of its own", path[:depth])
     return shape
@@ -71,21 +75,40 @@ def _typed(value: object, shape: types.Type) -> object:
     for the parser to refuse."""
     if not isinstance(value, str):
         return list(value) if isinstance(value, tuple) else value
-    text = value.strip()
-    if isinstance(shape, types.StrType):
+    text, inner = value.strip(), plain(shape)
+    if isinstance(inner, types.StrType):
         return text
-    if text.lower() == NO_LIMIT or isinstance(shape, types.LiteralType):
+    if text.lower() == NO_LIMIT and isinstance(shape, types.VarTupleType) and not entry_shape(shape):
+        return []
+    if text.lower() == NO_LIMIT or isinstance(inner, types.LiteralType):
         return text.lower()
-    if isinstance(shape, types.BoolType):
+    if isinstance(inner, types.BoolType):
         return _SWITCH.get(text.lower(), text)
-    if isinstance(shape, types.IntType | types.FloatType):
+    if isinstance(inner, types.IntType | types.FloatType):
         for number in (int, float):
             with suppress(ValueError):
                 return number(text.removeprefix("$"))
-    elif isinstance(shape, types.VarTupleType | types.ListType) and not entry_shape(shape):
-        if not text.startswith("["):
-            items = (item.strip() for line in text.splitlines() for item in line.split(","))
-            return [_typed(item, plain(shape.item_type)) for item in items if item]
+    elif isinstance(inner, types.VarTupleType) and not entry_shape(inner):
+        return _items(text, inner.item_type)
+    return text
+
+
+def _items(text: str, item: types.Type) -> object:
+    are_patterns = item == shape_of(Regex)
+    if _LIST.match(text) if are_patterns else text.startswith("["):
         with suppress(ValueError):
             return tomllib.loads(f"list = {text}")["list"]
-    return text
+        return text
+    if are_patterns:  # A pattern cut at a comma is mostly still valid, and matches nothing.
+        return text if "," in _REPEAT.sub("", text) else text.splitlines()
+    parts = (part.strip() for line in text.splitlines() for part in line.split(","))
+    return [_typed(part, item) for part in parts if part]
+
+
+def as_typed(items: tuple[str, ...], shape: types.Type) -> str:
+    """A list as text that is read back as the same list."""
+    joined = ", ".join(items)
+    if joined and joined.isprintable() and _typed(joined, shape) == list(items):
+        return joined
+    literals = (f"'{item}'" if item.isprintable() and "'" not in item else quoted(item) for item in items)
+    return f"[{', '.join(literals)}]"

@@ -7,8 +7,10 @@ from difflib import get_close_matches
 
 KeyPath = tuple[str | int, ...]
 
-SECRET_KEY = re.compile(r"(^|_)(keys?|tokens?|secrets?|passwords?|urls?|endpoints?|webhooks?)$")
+SECRET_KEY = re.compile(r"^(?!max_)(.*_)?(keys?|tokens?|secrets?|passwords?|urls?|endpoints?|webhooks?)$")
 """Text under a key with such a name, or in a table named `headers`, is in no message."""
+
+BACKSLASH_ADVICE = "Text with a backslash goes in single quotes"
 
 _ORIGIN = re.compile(r"([a-z]+://)(?:[^/?#]*@)?([\w.-]+(?::\d{1,5})?)([/?#][^@]*)?")
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import re2
 
-from loop_guard.config.errors import nearest, quoted
+from loop_guard.config.errors import BACKSLASH_ADVICE, nearest, quoted
 
 
 def _zone(name: str) -> str:
@@ -23,6 +23,8 @@ def _zone(name: str) -> str:
 
 def _regex(pattern: str) -> str:
     """RE2, whose time is linear in the text: these patterns run on what a model wrote."""
+    if "\b" in pattern:  # Valid TOML and valid RE2, but the rule would never match.
+        raise ValueError(f"in double quotes, \\b is a backspace. {BACKSLASH_ADVICE}")
     quiet = re2.Options()
     quiet.log_errors = False
     try:
@@ -33,6 +35,12 @@ def _regex(pattern: str) -> str:
             f"not a regular expression in RE2 syntax, which has no look-around or back-references: {cause}"
         ) from None
     return pattern
+
+
+def _host(name: str) -> str:
+    if "/" in name or "*" in name:
+        raise ValueError('must be a host name, such as "guard.example.com", with no scheme, path or glob')
+    return name
 
 
 def _http_url(url: str) -> str:
@@ -55,6 +63,7 @@ def _base_url(url: str) -> str:
 FORMATS: Mapping[str, Callable[[str], str]] = {
     "zone": _zone,
     "regex": _regex,
+    "host": _host,
     "http_url": _http_url,
     "base_url": _base_url,
 }

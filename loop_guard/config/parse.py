@@ -1,7 +1,5 @@
 """The text of a policy file into a `Config`."""
 
-import re
-import tomllib
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,13 +8,12 @@ from loop_guard.config import upstreams
 from loop_guard.config.convert import convert, shape_of
 from loop_guard.config.errors import ConfigError, nearest, quoted
 from loop_guard.config.schema import Config, Policy, ToolPolicy, project_name, specific_first
+from loop_guard.config.syntax import read_toml
 from loop_guard.config.toml_text import line_of
 
 __all__ = ["ConfigError", "near_project", "parse", "read_toml"]
 
 Table = dict[str, Any]
-
-_POSITION = re.compile(r" \(at line (\d+), (column \d+)\)$")
 
 
 def parse(text: str, source: str) -> Config:
@@ -27,16 +24,6 @@ def parse(text: str, source: str) -> Config:
     except ConfigError as error:
         error.source, error.line = source, line_of(text, error.path)
         raise
-
-
-def read_toml(text: str, source: str) -> Table:
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as cause:
-        error = ConfigError("not valid TOML: " + _POSITION.sub(r" (\2)", str(cause)))
-        position = _POSITION.search(str(cause))
-        error.source, error.line = source, int(position[1]) if position else text.rstrip().count("\n") + 1
-        raise error from None
 
 
 def near_project(config: Config, name: str) -> str | None:

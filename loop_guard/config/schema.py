@@ -20,6 +20,7 @@ Usd = Annotated[float, Meta(le=1_000_000_000)]
 Positive = Annotated[int, Meta(ge=1)]
 Zone = Annotated[str, Meta(extra={"format": "zone"})]
 Regex = Annotated[str, Meta(extra={"format": "regex"})]
+Host = Annotated[str, Meta(extra={"format": "host"})]
 HttpUrl = Annotated[str, Meta(extra={"format": "http_url"})]
 BaseUrl = Annotated[str, Meta(extra={"format": "base_url"})]
 
@@ -198,7 +199,7 @@ class Webhook(Struct, frozen=True, kw_only=True):
 
 
 class Dashboard(Struct, frozen=True, kw_only=True):
-    allowed_hosts: tuple[str, ...] = ()
+    allowed_hosts: tuple[Host, ...] = ()
     """Names that the dashboard answers to, beside `localhost` and IP addresses."""
 
 
@@ -208,7 +209,7 @@ class Port(Struct, frozen=True, kw_only=True):
     require_key: bool | None = None
     """Unless it is set: only when the port is not on loopback."""
     allowed_origins: tuple[str, ...] = ()
-    allowed_hosts: tuple[str, ...] = ()
+    allowed_hosts: tuple[Host, ...] = ()
 
 
 class Cluster(Struct, frozen=True, kw_only=True):

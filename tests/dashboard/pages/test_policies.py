@@ -1,6 +1,8 @@
 import re
 from html import unescape
 
+import pytest
+
 from dashboard.control import Backtest, WouldStop
 
 URL = "/policies?project=p"
@@ -56,3 +58,23 @@ def test_an_edit_made_meanwhile_is_not_overwritten(client, policy_file):
     assert policy_file.config.policy("p").max_steps is None
     client.post(URL, data=fields(page) | {"do": "save"})
     assert (policy_file.config.policy("p").max_steps, policy_file.config.policy("p").run_budget_usd) == (5, 3)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("mask_patterns", (r"\d{3,4}-ID",)),
+        ("mask_patterns", ("[a-z]+, ID", r"\bID'\"")),
+        ("allowed_models", ("a,ID", "b")),
+    ],
+)
+def test_editing_a_list_changes_only_what_was_typed(client, policy_file, key, value):
+    policy_file.set("p", {key: value})
+    form = fields(client.get(URL))
+    client.post(URL, data=form | {key: form[key].replace("ID", "NO"), "do": "save"})
+    assert getattr(policy_file.config.policy("p"), key) == tuple(item.replace("ID", "NO") for item in value)
+
+
+def test_a_list_that_allows_no_model_is_not_shown_as_any(client, policy_file):
+    policy_file.set("p", {"allowed_models": "[]"})
+    assert fields(client.get(URL))["allowed_models"] == "[]"

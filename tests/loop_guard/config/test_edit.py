@@ -54,6 +54,13 @@ def test_a_new_key_goes_above_the_comments_on_what_follows():
         ("allowed_models", "gpt-*, claude-*\no3", ["gpt-*", "claude-*", "o3"]),
         ("allowed_models", '["a,b"]', ["a,b"]),
         ("allowed_models", ("a",), ["a"]),
+        ("allow_unmetered", "none", []),
+        ("mask_patterns", r"\d{3,4}-\d+", [r"\d{3,4}-\d+"]),
+        ("mask_patterns", "[A-Z]{3}-[0-9]", ["[A-Z]{3}-[0-9]"]),
+        ("mask_patterns", "[1]", ["[1]"]),
+        ("mask_patterns", "['a,b', 'c']", ["a,b", "c"]),
+        ("mask_patterns", "Doe, Jane", "Doe, Jane"),  # One pattern or two? The parser refuses it.
+        ("mask_patterns", r'["\d+"]', r'["\d+"]'),
         ("tools.x.polls", "on", {"x": {"polls": True}}),
         ("tools.x.arguments", '12"\n[total]', {"x": {"arguments": '12"\n[total]'}}),
     ],
