@@ -10,6 +10,7 @@ from collector.queries.reading import NotFound
 from collector.queries.run import Run, run_head
 from collector.queries.runs import project_names
 from dashboard.control import Refused, Via
+from dashboard.limits import run_limits
 from dashboard.services import Services
 from loop_guard.config.file import DEFAULTS, TOTAL, describe_changes
 from loop_guard.config.schema import project_name
@@ -59,6 +60,13 @@ async def stop_run(using: Services, trace_id: str, via: Via) -> None:
 
 async def resume_run(using: Services, trace_id: str, via: Via, grant: Grant) -> None:
     run = await to_thread(run_head, using.store, trace_id)
+    # Whoever grants $2 to a run with no budget takes it to be held to that, and it would be held to nothing.
+    limited = {limit.key for limit in run_limits(run, using.policy_file.config)}
+    for key, granted in (("run_budget_usd", grant.granted_usd), ("max_steps", grant.granted_steps)):
+        if granted and key not in limited:
+            raise Refused(
+                f"Not resumed: the run has no {key} to add to. Set one in the policy, or grant nothing."
+            )
     await using.control.resume(
         run.trace_id, run.project, via, to_nusd(grant.granted_usd), grant.granted_steps
     )

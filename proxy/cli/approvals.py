@@ -14,7 +14,7 @@ IdArgument = Annotated[str, typer.Argument(metavar="ID", help="From `loop-guard 
 
 
 def approvals(as_json: JsonOption = False, data_dir: DataDirOption = None) -> None:
-    """List the tool calls that wait for approval, with their arguments."""
+    """List the tool calls that wait for approval."""
     from proxy.cli.remote import need_server
 
     found = need_server(data_path(data_dir)).get("/api/approvals")
@@ -43,7 +43,10 @@ def _decide(given: str, decision: str, data_dir: Path | None) -> Any:
     server = need_server(data_path(data_dir))
     found = [held for held in server.get("/api/approvals")["approvals"] if held["id"].startswith(given)]
     if not given or not found:
-        fail(f"No call waits under the id {given!r}. It was decided already, or its time ran out.")
+        fail(
+            f"No call waits under the id {given!r}. Unless it was decided already, or its time ran out, "
+            "`loop-guard approvals` has its id."
+        )
     if len(found) > 1:
         fail(f"More than one id starts with {given}. Give more of it.")
     server.request("POST", f"/api/approvals/{found[0]['id']}/{decision}")

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from proxy.cli.options import ConfigOption, DataDirOption, JsonOption, data_path
+from proxy.cli.options import ConfigOption, DataDirOption, JsonOption, used_data_path
 
 if TYPE_CHECKING:
     from collector.store import Store
 
 
 def budgets(as_json: JsonOption = False, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """Show what is spent, held and left of each hourly, daily and monthly budget."""
+    """Show what is spent, held and left of each budget."""
     from dashboard.wording import usd
     from proxy.cli.remote import ask, server_or_store
     from proxy.cli.run_text import columns
@@ -29,7 +29,7 @@ def budgets(as_json: JsonOption = False, config: ConfigOption = None, data_dir: 
         meters = ledger.all_meters(loaded(config, must_exist=config is not None).config, now)
         return {"budgets": [budget(meter, now) for meter in meters]}
 
-    with server_or_store(data_path(data_dir)) as source:
+    with server_or_store(used_data_path(data_dir)) as source:
         found = ask(source, "/api/budgets", {}, stored)
     if as_json:
         typer.echo(json.dumps(found, indent=2))

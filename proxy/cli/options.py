@@ -39,6 +39,14 @@ def data_path(given: Path | None) -> Path:
     return (given or user_data_path("loop-guard")).expanduser().absolute()
 
 
+def used_data_path(given: Path | None) -> Path:
+    """For a command that only reads: a mistyped folder must not pass for one with no runs."""
+    path = data_path(given)
+    if given and not path.is_dir():
+        fail(f"There is no data folder at {path}.")
+    return path
+
+
 def fail(message: object, code: int = 1) -> NoReturn:
     typer.echo(f"loop-guard: {message}", err=True)
     raise typer.Exit(code)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from proxy.cli.options import DataDirOption, JsonOption, data_path, fail
+from proxy.cli.options import DataDirOption, JsonOption, fail, used_data_path
 
 if TYPE_CHECKING:
     from collector.store import Store
@@ -33,7 +33,7 @@ def runs(
 
         return list_runs(store, RunFilter(**wanted))
 
-    with server_or_store(data_path(data_dir)) as source:
+    with server_or_store(used_data_path(data_dir)) as source:
         found = ask(source, "/api/runs", wanted, stored)
     if as_json:
         typer.echo(json.dumps(found, indent=2))
@@ -57,7 +57,7 @@ def show(
 
     if not (run.isascii() and run.isalnum()):
         fail("Give a run's id, the start of it, or `last`.")
-    with server_or_store(data_path(data_dir)) as source:
+    with server_or_store(used_data_path(data_dir)) as source:
         found = _page(source, run, 0)
         while found["next_offset"] is not None:
             more = _page(source, found["trace_id"], found["next_offset"])

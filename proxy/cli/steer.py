@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import typer
 
-from proxy.cli.options import DataDirOption, JsonOption, data_path, fail
+from proxy.cli.options import DataDirOption, JsonOption, data_path, fail, used_data_path
 
 if TYPE_CHECKING:
     from collector.store import Store
@@ -42,6 +42,8 @@ def stop(
     typer.echo(f"Stopped {_name(answer.get('trace_id', ''), project)}.")
     if project and not server.get("/api/runs", project=project, limit=1)["runs"]:
         typer.echo("That project has no runs so far. Check its name.")
+    for warning in server.get("/api/status")["warnings"]:  # Without Redis, only the hub has stopped.
+        typer.echo(f"Warning: {warning}", err=True)
 
 
 def resume(
@@ -54,6 +56,7 @@ def resume(
 ) -> None:
     """Let a run, a project or everything go on. The agent must send its call again."""
     from proxy.cli.remote import need_server
+    from proxy.logs import printable
 
     scope = _scope(run, project, everything)
     if not 0 <= budget <= 1_000_000:
@@ -70,18 +73,21 @@ def resume(
     server.request(
         "POST", f"/api/runs/{trace_id}/resume", json={"granted_usd": budget, "granted_steps": steps}
     )
+    if before["state"] != "stopped":
+        granted = " The grant was added." if budget or steps else ""
+        typer.echo(f"Run {trace_id[:12]} was not stopped: its state is {before['state']}.{granted}")
+        return
     typer.echo(f"Resumed {_name(trace_id, '')}. It goes on when the agent sends its call again.")
-    if (
-        rule
-        and rule not in _LIFTED_BY_A_RESUME
-        and not {"run_budget_usd": budget, "max_steps": steps}.get(rule)
-    ):
+    stops = [event for event in before["events"] if event["action"] == "stop"]
+    if rule.endswith("_budget_usd") and stops and not stops[-1]["needed_usd"]:
+        typer.echo(printable(f"It will stop again, even with more money: {stops[-1]['message']}"))
+    elif rule not in _LIFTED_BY_A_RESUME and not {"run_budget_usd": budget, "max_steps": steps}.get(rule):
         grant = f", or resume with {_GRANT_FOR[rule]}" if rule in _GRANT_FOR else ""
         typer.echo(f"{rule} stopped it, and will again unless you raise that{grant}.")
 
 
 def handoff(run: RunArgument, as_json: JsonOption = False, data_dir: DataDirOption = None) -> None:
-    """Print what another person or agent needs to take a run over, as Markdown."""
+    """Sum up a run for whoever takes it over, as Markdown."""
     import msgspec
 
     from collector.queries.handoff import Handoff
@@ -92,7 +98,7 @@ def handoff(run: RunArgument, as_json: JsonOption = False, data_dir: DataDirOpti
     from proxy.cli.remote import ask, server_or_store
 
     path = f"{_run_path(run)}/handoff"
-    with server_or_store(data_path(data_dir)) as source:
+    with server_or_store(used_data_path(data_dir)) as source:
         found = ask(source, path, {}, lambda store: hand_over(store, find_run(store, run)))
     typer.echo(
         json.dumps(found, indent=2) if as_json else visible(as_markdown(msgspec.convert(found, Handoff)))
@@ -105,7 +111,7 @@ def audit(
     as_json: JsonOption = False,
     data_dir: DataDirOption = None,
 ) -> None:
-    """List the latest stops, resumes, approvals and changes of policy."""
+    """List stops, resumes, approvals and changes of policy."""
     from proxy.cli.remote import ask, server_or_store
     from proxy.cli.run_text import columns
 
@@ -115,7 +121,7 @@ def audit(
 
         return audit_log(store, Period(project=project), limit=limit)
 
-    with server_or_store(data_path(data_dir)) as source:
+    with server_or_store(used_data_path(data_dir)) as source:
         found = ask(source, "/api/audit", {"project": project, "limit": limit}, stored)
     if as_json:
         typer.echo(json.dumps(found, indent=2))

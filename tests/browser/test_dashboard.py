@@ -115,6 +115,7 @@ async def test_a_new_budget_stops_an_agent_and_a_grant_lets_it_go_on(page, proxy
     assert "## Why it stopped" in (await (await download.value).path()).read_text()
     await page.keyboard.press("Escape")
     await press(page, "Resume")
+    await expect(page.get_by_label("More steps")).to_have_count(0)
     await page.get_by_label("More money").fill("1")
     await press(page, "Resume run")
     await expect(page.locator(".meters")).to_contain_text("of $1.05")
@@ -159,3 +160,19 @@ async def test_approve_a_held_call(page, proxy, provider):
     assert (await held).status == 200
     assert agent.calls[0][1:] == ("refund", {"amount": "$59.90"})
     await expect(page.get_by_text("Nothing waits for approval")).to_be_visible()
+
+
+async def test_on_a_small_phone_nothing_is_cut_off_or_covered(page, proxy):
+    await Agent(proxy).step()
+    await page.set_viewport_size({"width": 320, "height": 500})
+    await page.goto(f"/runs?token={proxy.token}")
+    await page.locator("tbody a").click()
+    await expect(page.get_by_role("link", name="Audit log")).to_be_in_viewport(ratio=1)
+    assert await page.locator("#costs").evaluate("card => card.scrollWidth <= card.clientWidth")
+
+    await page.goto("/policies")
+    await page.get_by_label("Per run").focus()
+    for _ in range(15):
+        await page.keyboard.press("Tab")
+        field, bar = [await page.locator(part).bounding_box() for part in (":focus", ".sticky")]
+        assert field["y"] + field["height"] <= bar["y"]

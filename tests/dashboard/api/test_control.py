@@ -4,7 +4,8 @@ from dashboard.control import Refused
 from tests.support.scenes import stuck_run
 
 
-def test_each_act_reaches_the_proxy_with_its_scope_and_its_source(client, store, control):
+def test_each_act_reaches_the_proxy_with_its_scope_and_its_source(client, store, control, policy_file):
+    policy_file.set("p", {"max_steps": 5})
     trace_id = stuck_run(store).trace_id
     client.post(f"/api/runs/{trace_id}/stop")
     client.post(f"/api/runs/{trace_id[:8]}/resume")

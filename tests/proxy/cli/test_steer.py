@@ -6,6 +6,7 @@ import pytest
 from tests.support.agent import Agent
 from tests.support.people import audit, command
 from tests.support.replies import Turn
+from tests.support.server import until
 
 
 async def test_the_command_in_a_refusal_lets_the_run_go_on(proxy, provider):
@@ -79,3 +80,37 @@ async def test_handoff_and_audit_say_the_same_with_and_without_a_server(proxy, p
     assert [entry["action"] for entry in json.loads(newest)["entries"]] == ["policy"]
     await proxy.stop()
     assert await outputs() == served
+
+
+@pytest.mark.parametrize(("option", "key"), [("--budget", "run_budget_usd"), ("--steps", "max_steps")])
+async def test_a_grant_without_its_limit_does_not_set_the_run_loose(proxy, option, key):
+    agent = Agent(proxy, run="job")
+    await agent.step()
+    await command(proxy, "stop", "last")
+    code, output = await command(proxy, "resume", "last", option, "2")
+    assert (code, f"has no {key}" in output, (await agent.step()).status) == (1, True, 403)
+
+
+async def test_resume_says_when_the_run_was_not_stopped(proxy):
+    await Agent(proxy).step()
+    assert "was not stopped: its state is finished" in (await command(proxy, "resume", "last"))[1]
+
+
+async def test_more_money_is_not_advised_for_a_model_with_no_price(proxy):
+    proxy.set_policy("[defaults]\nrun_budget_usd = 1")
+    await proxy.post(Agent(proxy).body() | {"model": "home-made"})
+    output = (await command(proxy, "resume", "last"))[1]
+    assert "has no price" in output and "--budget" not in output
+
+
+@pytest.mark.parametrize("words", ["runs", "show last", "handoff last", "audit", "budgets"])
+async def test_a_mistyped_data_folder_is_named_and_not_made(proxy, tmp_path, words):
+    code, output = await command(proxy, *words.split(), "--data-dir", str(tmp_path / "typo"))
+    assert (code, "no data folder" in output, (tmp_path / "typo").exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize("front", ["cluster"])
+async def test_a_stop_that_cannot_reach_the_clusters_proxies_says_why(proxy):
+    await proxy.redis.kill()
+    await until(lambda: proxy.server.pipeline._runs.channel.problem)
+    assert "Redis cannot be used" in (await command(proxy, "stop", "--all"))[1]
