@@ -9,7 +9,7 @@ def find_order(number: int) -> str:
     return f"Order {number} left the warehouse on Monday."
 
 
-agent = create_agent("openai:gpt-5-mini", [find_order], checkpointer=InMemorySaver())
+agent = create_agent("openai:gpt-4.1-mini", [find_order], checkpointer=InMemorySaver())
 for question in ("Where is order 7?", "And orders 8 and 9?"):
     state = agent.invoke({"messages": [("user", question)]}, {"configurable": {"thread_id": "1"}})
     print(state["messages"][-1].text)

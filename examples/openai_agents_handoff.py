@@ -9,8 +9,8 @@ def find_order(number: int) -> str:
     return f"Order {number} left the warehouse on Monday."
 
 
-orders = Agent("orders", instructions="Look orders up.", tools=[find_order], model="gpt-5-mini")
+orders = Agent("orders", instructions="Look orders up.", tools=[find_order], model="gpt-4.1-mini")
 desk = Agent(
-    "desk", instructions="Pass each question to a specialist.", handoffs=[orders], model="gpt-5-mini"
+    "desk", instructions="Pass each question to a specialist.", handoffs=[orders], model="gpt-4.1-mini"
 )
 print(Runner.run_sync(desk, "Where is order 7?").final_output)

@@ -8,7 +8,7 @@ class Answer(BaseModel):
     text: str
 
 
-agent = Agent("openai:gpt-5-mini", instructions="Look orders up.", output_type=Answer)
+agent = Agent("openai:gpt-4.1-mini", instructions="Look orders up.", output_type=Answer)
 
 
 @agent.tool_plain

@@ -19,4 +19,4 @@ def find_order(number: int) -> str:
 
 
 kind = ToolCallingAgent if sys.argv[1:] == ["tools"] else CodeAgent
-print(kind(tools=[find_order], model=OpenAIModel("gpt-5-mini")).run("Where is order 7?"))
+print(kind(tools=[find_order], model=OpenAIModel("gpt-4.1-mini")).run("Where is order 7?"))
