@@ -53,6 +53,16 @@ async def start_and_idle(bench, label, data_dir=None):
         await proxy.stop(SIGTERM)
 
 
+async def after_work(bench):
+    async with bench.loop_guard() as gateway:
+        for runs in (1, 96):
+            for first in range(0, runs, 16):
+                at_once = range(min(16, runs - first))
+                await asyncio.gather(*(bench.play(gateway, "chat", coding_run("chat")) for _ in at_once))
+            await asyncio.sleep(45)
+            print(f"At rest after {runs} runs of 40 steps: {gateway.memory_mib()} MiB")
+
+
 async def open_streams(bench):
     everyone_in, arrived = asyncio.Event(), []
 
@@ -98,6 +108,7 @@ async def main(large_store=None):
         await start_and_idle(bench, "Empty store")
         if large_store:
             await start_and_idle(bench, "Large store", large_store)
+        await after_work(bench)
         await open_streams(bench)
         for steps in (1, 500, 1000):
             await storage(bench, steps)

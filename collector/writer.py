@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Condition, Event, Lock, Thread
 
 import duckdb
@@ -25,6 +25,9 @@ SMALL_BATCH_BYTES = 1 << 20
 SMALL_BATCH_SECONDS = 5.0
 """A batch below that size follows the one before by this long, unless a log or an alert waits for it."""
 STALL_SECONDS = 15.0
+REST_SECONDS = 20.0
+REST_BYTES = 2 << 20
+"""DuckDB keeps new rows in memory until a checkpoint. It gets one in a pause that follows this much work."""
 
 _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException, ValueError, OverflowError)
 
@@ -103,7 +106,11 @@ class Writer:
 
     def _run(self) -> None:
         closing, until_s = False, 0.0
+        rested_at = self.position
         while not closing:
+            if self.position - rested_at >= REST_BYTES and not self._work.wait(REST_SECONDS):
+                rested_at = self.position
+                self._rest()
             self._work.wait()
             self._gather(until_s)
             self._awaited = False
@@ -119,6 +126,13 @@ class Writer:
             except Exception as error:
                 self._fail(error)
             self._busy_since_s, until_s = 0.0, time.monotonic() + SMALL_BATCH_SECONDS
+
+    def _rest(self) -> None:
+        try:
+            self.checkpoint()
+        except (duckdb.Error, OSError):
+            with suppress(StoreError):  # the next batch tries again, and reports it
+                self._database.reopen_if_broken()
 
     def _gather(self, until_s: float) -> None:
         while not self._hurry.wait(BATCH_SECONDS):

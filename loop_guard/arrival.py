@@ -7,7 +7,7 @@ from loop_guard.config.schema import Policy, Upstream
 from loop_guard.grouping.search import Caller
 from loop_guard.history import History
 from loop_guard.prices import Price
-from loop_guard.records import Record, SpanKind, ToolSpan
+from loop_guard.records import ModelSpan, Record, SpanKind, ToolSpan
 from loop_guard.runs import Agent, Run, Tip
 from loop_guard.toolsets import Toolset
 
@@ -47,6 +47,10 @@ class Hold(Struct, gc=False):
     """The limit to put on the request. None leaves the request as it is."""
     set_by: str = ""
     """The policy key behind that limit."""
+
+    def has_cut(self, span: ModelSpan) -> bool:
+        """Whether it was our limit that the reply ran into. Providers stop a little short of one."""
+        return span.finish == "length" and 0 < (self.output_limit or 0) * 0.9 <= span.output_tokens
 
 
 class Incoming(Struct, kw_only=True):

@@ -145,12 +145,7 @@ class Engine:
             )
             if settled.task_links:
                 self.live.add_links(tip, settled.task_links)
-        if (
-            hold
-            and hold.output_limit
-            and span.finish == "length"
-            and span.output_tokens >= hold.output_limit * 0.9
-        ):
+        if hold and hold.has_cut(span):
             message = f"The reply was cut at {hold.output_limit:,} tokens, all that {hold.set_by} left it."
             self.tell(
                 arrival, "limited", Verdict(rule=hold.set_by, message=message, steps=(span.step,)), now_us

@@ -11,6 +11,7 @@ from collector.store import StoreError
 from loop_guard.config.file import PolicyFile
 from proxy.control import LiveControl
 from proxy.pipeline import BACKGROUND_US, Pipeline
+from proxy.running import give_memory_back
 
 log = logging.getLogger("loop_guard")
 
@@ -56,3 +57,5 @@ async def keep_up(pipeline: Pipeline) -> None:
         engine.live.drop_idle(now_us())
         engine.budgets.ledger.forget_old(now_us())
         pipeline.give_up_background(now_us() - BACKGROUND_US)
+        if not pipeline.calls:
+            give_memory_back()

@@ -11,17 +11,19 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     # A step makes a few thousand short-lived objects, and the default of 700 would scan for each.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         # By default each large body and batch is handed back to the kernel, and faulted in again.
-        for option, size_bytes in ((M_MMAP_THRESHOLD, 16 << 20), (M_TRIM_THRESHOLD, 32 << 20)):
-            ctypes.CDLL(None).mallopt(option, size_bytes)
+        _GLIBC.mallopt(M_MMAP_THRESHOLD, 16 << 20)
+        _GLIBC.mallopt(M_TRIM_THRESHOLD, 32 << 20)
+        _GLIBC.mallopt(M_ARENA_MAX, 1)  # or each thread keeps as much, out of reach of `give_memory_back`
     if sys.platform == "win32":
         return asyncio.run(main)
     import resource
@@ -33,6 +35,11 @@ def run(main: Coroutine[Any, Any, T]) -> T:
         wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     return uvloop.run(main)
+
+
+def give_memory_back() -> None:
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def told_to_stop() -> asyncio.Event:

@@ -21,8 +21,8 @@ def on_step(arrival: Arrival, settled: Settled) -> Notices:
         where, cost = f", inside a call of `{subject}`", call_share_nusd(span)
     elif not reply.message.text:
         where, cost = ", before any of the answer was written", span.cost_nusd
-    ours = arrival.hold and span.output_limit and span.output_tokens >= span.output_limit * 0.9
-    limit = arrival.hold.set_by if arrival.hold and ours else "the request's output limit"
+    hold = arrival.hold
+    limit = hold.set_by if hold and hold.has_cut(span) else "the request's output limit"
     return [
         Notice(
             subject=subject,
