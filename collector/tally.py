@@ -60,6 +60,8 @@ class Tally:
                 self._add_agent(record)
             case r.Event():
                 self._add_event(record)
+                if record.rule == "human" and self._state() != "running":
+                    return  # a person's act on a run at rest does not make it longer
             case r.Finding():
                 self.pending.findings.add(xxh3_64_intdigest(f"{record.rule} {record.subject}".encode()))
                 row.finding_rules = _with(row.finding_rules, record.rule)

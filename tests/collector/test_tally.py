@@ -102,3 +102,10 @@ def test_findings_that_share_rule_and_subject_count_once():
 
 def test_made_up_tool_names_do_not_grow_the_row_without_end():
     assert len(fold(*(r.ToolSpan(*HEAD, name=f"t{n}") for n in range(MAX_NAMES + 5))).tools) == MAX_NAMES
+
+
+@pytest.mark.parametrize(("continues", "last_us"), [(False, T0), (True, T0 + 9)])
+def test_a_persons_stop_and_resume_lengthen_only_a_run_that_then_goes_on(continues, last_us):
+    stop, resume = r.Event("a", "p", T0 + 5, "stop", "human"), r.Event("a", "p", T0 + 9, "resume", "human")
+    assert fold(span(continues=continues), stop).last_us == T0
+    assert fold(span(continues=continues), stop, resume).last_us == last_us
