@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from proxy.cli.options import ConfigOption, DataDirOption, JsonOption, used_data_path
+from proxy.cli.options import ConfigOption, DataDirOption, JsonOption, config_path, used_data_path
 
 if TYPE_CHECKING:
     from collector.store import Store
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def budgets(as_json: JsonOption = False, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
     """Show what is spent, held and left of each budget."""
     from dashboard.wording import usd
-    from proxy.cli.remote import ask, server_or_store
+    from proxy.cli.remote import Remote, ask, server_or_store
     from proxy.cli.run_text import columns
 
     def stored(store: "Store") -> object:
@@ -30,6 +30,8 @@ def budgets(as_json: JsonOption = False, config: ConfigOption = None, data_dir: 
         return {"budgets": [budget(meter, now) for meter in meters]}
 
     with server_or_store(used_data_path(data_dir)) as source:
+        if config and isinstance(source, Remote) and source.addresses.config != str(config_path(config)):
+            typer.echo(f"These are the running server's, from {source.addresses.config}.", err=True)
         found = ask(source, "/api/budgets", {}, stored)
     if as_json:
         typer.echo(json.dumps(found, indent=2))

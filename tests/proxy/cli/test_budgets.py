@@ -29,3 +29,8 @@ async def test_spent_held_and_left_with_and_without_a_server(proxy, provider):
         row = json.loads((await command(proxy, "budgets", "--json"))[1])["budgets"][1]
         assert row["left_usd"] == 4.25 and row["resets_at"].endswith("-01T00:00:00Z")
         await proxy.stop()
+
+
+async def test_another_policy_file_is_not_taken_for_the_running_servers(proxy, tmp_path):
+    code, output = await command(proxy, "budgets", "--config", str(tmp_path / "other.toml"))
+    assert code == 0 and f"the running server's, from {proxy.config}" in output
