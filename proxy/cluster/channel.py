@@ -85,7 +85,10 @@ class Channel:
 
     def warnings(self) -> list[str]:
         """For the dashboard."""
-        meanwhile = "Calls under a budget are refused, and these pages are behind until it is back."
+        meanwhile = (
+            "Until it is back, calls under a budget are refused, stops and policy changes do not reach "
+            "the other proxies, and these pages are behind."
+        )
         return [f"{problem} {meanwhile}"] if (problem := self.problem) else []
 
     def ask(self, op: Op, *blobs: bytes, projects: tuple[str, ...] = ()) -> asyncio.Future[Any]:
