@@ -19,15 +19,21 @@ _SAME_USAGE = """r.output_tokens = other.output_tokens AND r.input_tokens + r.ou
     AND r.input_tokens IN (other.input_tokens, other.uncached_tokens)
     AND (r.reply_id = other.reply_id OR r.reply_id = '' OR other.reply_id = '')"""
 
+_REPORTS = """
+    SELECT seq, trace_id, source_trace_id, span_id, parent_span_id, reply_id, input_tokens, output_tokens,
+        input_tokens - cache_read_tokens - cache_write_tokens AS uncached_tokens, counted, at_us, duration_ms
+    FROM reported_spans WHERE operation = 'model' AND at_us >= $since
+"""
+
 # One equality join for each kind of evidence: DuckDB would run an OR of them as a nested loop.
+# Only the traces at stake are held in memory, where a day's reports may not fit.
 _SEEN_ELSEWHERE = f"""
-    WITH reported AS MATERIALIZED (
-        SELECT seq, trace_id, source_trace_id, span_id, parent_span_id, reply_id, input_tokens, output_tokens,
-            input_tokens - cache_read_tokens - cache_write_tokens AS uncached_tokens, counted,
-            at_us, duration_ms
-        FROM reported_spans WHERE operation = 'model' AND at_us >= $since
-    ), r AS MATERIALIZED (
-        FROM reported WHERE {_AT_STAKE}
+    WITH r AS MATERIALIZED (
+        {_REPORTS} AND {_AT_STAKE}
+    ), reported AS MATERIALIZED (
+        {_REPORTS} AND (
+            trace_id IN (SELECT trace_id FROM r) OR source_trace_id IN (SELECT source_trace_id FROM r)
+        )
     ), proxied AS MATERIALIZED (
         SELECT trace_id, at_us, span_id, traceparent, reply_id, input_tokens, output_tokens,
             input_tokens - cache_read_tokens - cache_write_tokens AS uncached_tokens

@@ -85,3 +85,18 @@ def test_a_report_is_taken_back_from_another_run_after_a_restart(tmp_path):
             "b": (1, 10),
         }
         assert store.spend_since(0) == [("p", T0, 10)]
+
+
+def test_the_search_for_doubles_does_not_hold_a_days_reports_in_memory(store):
+    store.write([reported(reply_id="reply")])
+    store.flush()
+    with store.cursor() as db:
+        db.execute("""
+            INSERT INTO reported_spans SELECT reported_spans.* REPLACE (
+                -range AS seq, md5(range::TEXT) AS trace_id, md5(range::TEXT) AS source_trace_id,
+                md5(range::TEXT) AS reply_id
+            ) FROM reported_spans, range(300000);
+            CHECKPOINT store; SET memory_limit = '48MB'; SET max_temp_directory_size = '0B'
+        """)
+    store.write([PROXIED])
+    assert runs(store)["a"].model_calls == 1
