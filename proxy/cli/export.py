@@ -148,7 +148,7 @@ def _format(given: "Format | None", output: Path | None) -> "Format | None":
     import sys
 
     if output:
-        named = given or _BY_SUFFIX.get(output.suffix.lower())
+        named = given or _BY_SUFFIX.get(Path(output.name.lower().removesuffix(".gz")).suffix)
         return named or fail(f"Give --format, or end the name {output.name} in .jsonl, .csv or .parquet.")
     if given == "parquet" and sys.stdout.isatty():
         fail("Parquet is not text. Give --output FILE.")
@@ -169,6 +169,8 @@ def _delivered(output: Path | None) -> Iterator[Path]:
     try:
         with staged(target) as draft:
             yield draft
+            if output and output.suffix.lower() == ".gz":
+                draft = _gzipped(draft)
             if is_file:
                 draft.chmod(0o600)
                 draft.replace(target)
@@ -180,3 +182,13 @@ def _delivered(output: Path | None) -> Iterator[Path]:
         raise  # `| head`, on which the command ends quietly
     except OSError as error:
         fail(f"Cannot write {output or 'the output'}: {error.strerror}.")
+
+
+def _gzipped(plain: Path) -> Path:
+    import gzip
+    import shutil
+
+    packed = plain.with_suffix(".gz")
+    with plain.open("rb") as source, packed.open("wb") as file, gzip.GzipFile("", "wb", 6, file) as sink:
+        shutil.copyfileobj(source, sink)
+    return packed

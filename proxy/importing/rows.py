@@ -23,6 +23,9 @@ class Row(NamedTuple):
 def read_rows(file: IO[bytes], name: str) -> Iterator[Row]:
     """Nothing is raised: a fault is a row with a `problem`, and what can still be read follows it."""
     name = name.lower()
+    if name.removesuffix(".gz").endswith((".csv", ".parquet")):
+        yield Row("the file", problem="import reads only JSON and JSON Lines, such as `export -o runs.jsonl`")
+        return
     by_lines, number = name.removesuffix(".gz").endswith((".jsonl", ".ndjson")), 0
     try:
         source = _as_text(gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file)

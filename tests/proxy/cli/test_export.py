@@ -164,3 +164,13 @@ def test_a_table_rounds_floats_and_a_file_does_not(desk):
     cells = desk.run("sql", query).stdout.splitlines()[1].split()
     assert cells == ["0.3", "3.333333333", "NULL", "0.000015", "0", "1e+300"]
     assert "0.30000000000000004" in desk.run("sql", query, "--format", "csv").stdout
+
+
+def test_import_reads_an_export_named_gz_and_says_which_formats_it_cannot(tmp_path):
+    source, target = Desk(tmp_path / "source"), Desk(tmp_path / "target")
+    source.take_in(transcript("a"))
+    for name in ("runs.jsonl.gz", "runs.csv", "runs.parquet"):
+        assert source.run("export", "-o", tmp_path / name).exit_code == 0
+    assert "Imported 1 run" in target.run("import", tmp_path / "runs.jsonl.gz").stdout
+    for name in ("runs.csv", "runs.parquet"):
+        assert "only JSON and JSON Lines" in target.run("import", tmp_path / name).stderr
