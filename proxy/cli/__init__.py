@@ -1,5 +1,7 @@
 """The command line. Each command has a module, and imports what is heavy only when it runs."""
 
+import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -76,4 +78,6 @@ def _before_a_command(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a pipe on Windows cannot encode every title
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="loop-guard")
