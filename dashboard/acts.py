@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from collector.queries.reading import NotFound
 from collector.queries.run import Run, run_head
 from collector.queries.runs import project_names
+from collector.transcript_places import Copies, remove_copies
 from dashboard.control import Refused, Via
 from dashboard.limits import run_limits
 from dashboard.services import Services
@@ -29,6 +30,11 @@ class Grant(BaseModel):
     model_config = ConfigDict(extra="forbid")
     granted_usd: GrantedUsd = 0
     granted_steps: GrantedSteps = 0
+
+
+@dataclass(kw_only=True)
+class DeletedRun(Run):
+    copies: Copies
 
 
 @dataclass(kw_only=True)
@@ -72,10 +78,11 @@ async def resume_run(using: Services, trace_id: str, via: Via, grant: Grant) -> 
     )
 
 
-async def delete_run(using: Services, trace_id: str, via: Via) -> Run:
+async def delete_run(using: Services, trace_id: str, via: Via) -> DeletedRun:
     run = await to_thread(run_head, using.store, trace_id)
     await using.control.delete(run.trace_id, run.project, via)
-    return run
+    copies = await to_thread(remove_copies, using.store.data_dir, using.policy_file.config.transcripts, run)
+    return DeletedRun(**vars(run), copies=copies)
 
 
 async def decide(using: Services, approval_id: str, approve: bool, via: Via) -> None:

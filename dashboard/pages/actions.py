@@ -9,6 +9,7 @@ from fastapi.responses import RedirectResponse
 from dashboard import acts
 from dashboard.api.control import Act
 from dashboard.api.runs import TraceId
+from dashboard.control import Refused
 from dashboard.services import Using
 from loop_guard.config.schema import project_name
 
@@ -45,7 +46,8 @@ async def resume_run(
 
 @router.post("/runs/{trace_id}/delete")
 async def delete_run(using: Using, trace_id: TraceId) -> RedirectResponse:
-    await acts.delete_run(using, trace_id, "dashboard")
+    if left := (await acts.delete_run(using, trace_id, "dashboard")).copies.left:
+        raise Refused(" ".join(["The run was deleted.", *left]))
     return RedirectResponse("/runs", 303)
 
 

@@ -162,6 +162,12 @@ async def test_delete_names_a_copy_that_it_cannot_remove(proxy, s3, monkeypatch,
     assert "No run has" in (await proxy.command("delete", doomed))[2]
 
 
+async def test_the_runs_page_removes_the_copy_too(proxy, tmp_path):
+    proxy.set_policy(f"[transcripts]\nto = '{tmp_path / 'copies'}'")
+    await proxy.api(f"/runs/{await copied(proxy)}/delete", "POST")
+    assert list(tmp_path.glob("copies/*/*")) == []
+
+
 async def test_a_copy_that_was_on_its_way_does_not_outlive_its_run(proxy, tmp_path, monkeypatch):
     on_its_way, deleted, write = Event(), Event(), transcript_targets.replace_file
 
