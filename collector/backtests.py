@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from duckdb import DuckDBPyConnection
-from msgspec.structs import replace
 
 from collector.contents import load_messages
 from collector.tables import among
@@ -53,11 +52,10 @@ class Source(Protocol):
     def cursor(self) -> AbstractContextManager[DuckDBPyConnection]: ...
 
 
-def try_policy(source: Source, choice: Choice, policy: Policy, config: Config, prices: PriceBook) -> Report:
-    """`policy` takes the place of what `config` has for the project of `choice`. With no project in
-    `choice`, all are tried as `config` has them."""
+def try_policy(source: Source, choice: Choice, config: Config, prices: PriceBook) -> Report:
+    """With no project in `choice`, all are tried."""
     project = choice.project and project_name(choice.project)
-    config = replace(config, projects={**config.projects, project: policy})
+    policy = config.policy(project)
     shared = project == TOTAL or _has_periods(config.total)
 
     def find_price(upstream: str, model: str, at_us: int) -> Price | None:

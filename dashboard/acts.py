@@ -103,8 +103,9 @@ async def review_policy(using: Services, project: str, changes: Changes) -> Revi
     if project == DEFAULTS:
         known = await to_thread(project_names, using.store)
         projects = [name for name in known if old.policy(name) != new.policy(name)][:MOST_BACKTESTED_PROJECTS]
+    tried = [""] if project == TOTAL else projects
     try:
-        results, problem = [await using.control.backtest(name, new.policy(name)) for name in projects], None
+        results, problem = [await using.control.backtest(name, new) for name in tried], None
     except Refused as refusal:  # a limit must be savable even when it cannot be tried out
         results, problem = [], str(refusal)
     stops = sorted((stop for result in results for stop in result.stops), key=lambda s: -(s.saved_nusd or 0))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from loop_guard.calls import ToolCall
-from loop_guard.config.schema import Policy
+from loop_guard.config.schema import Config
 
 Via = Literal["dashboard", "cli", "api"]
 
@@ -99,8 +99,8 @@ class Control(Protocol):
     async def policy_saved(self, via: Via) -> None:
         """Puts the file's new text in force before it returns, and audits what changed."""
 
-    async def backtest(self, project: str, policy: Policy) -> Backtest:
-        """What `policy` would have done to the project's recent runs."""
+    async def backtest(self, project: str, config: Config) -> Backtest:
+        """What `config` would have done to the project's recent runs or, with no name, to everyone's."""
 
     async def base_urls(self) -> dict[str, str]:
         """By upstream name: what an agent uses as its base URL, such as `http://127.0.0.1:4100/openai/v1`."""

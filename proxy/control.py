@@ -15,7 +15,7 @@ from collector.whole_runs import Choice
 from dashboard.control import Approval, Backtest, Halt, Refused, Via, WouldStop
 from loop_guard.budgets.ledger import TOTAL, Meter
 from loop_guard.config.file import PolicyFile, describe_changes
-from loop_guard.config.schema import Policy
+from loop_guard.config.schema import Config
 from loop_guard.money import dollars
 from loop_guard.records import Audit, Event, EventKind, Record
 from loop_guard.runs import Run
@@ -116,11 +116,10 @@ class LiveControl:
     async def policy_saved(self, via: Via) -> None:
         self.take_up_policy(via)
 
-    async def backtest(self, project: str, policy: Policy) -> Backtest:
+    async def backtest(self, project: str, config: Config) -> Backtest:
         """It reads only the store, so it stays off the proxy's loop."""
         recent = Choice(project=project, most_runs=BACKTEST_RUNS, most_spans=BACKTEST_SPANS)
-        config, prices = self._policy_file.config, self._engine.prices
-        report = await asyncio.to_thread(try_policy, self._store, recent, policy, config, prices)
+        report = await asyncio.to_thread(try_policy, self._store, recent, config, self._engine.prices)
         stops = [msgspec.convert(stop, WouldStop, from_attributes=True) for stop in report.stops]
         return Backtest(runs_tried=report.runs_tried, stops=stops)
 

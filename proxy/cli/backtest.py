@@ -49,7 +49,7 @@ def backtest(
     choice = Choice(project="" if of_all else project, since_us=since, until_us=until)
     prices = PriceBook(tried.prices, data_path(data_dir) / PRICE_FILE)
     with reading_store(data_dir) as snapshot:
-        report = try_policy(snapshot, choice, tried.policy(project), tried, prices)
+        report = try_policy(snapshot, choice, tried, prices)
         if not report.runs_tried:
             _, known = snapshot.preview("SELECT DISTINCT project FROM runs ORDER BY project", STOPS_SHOWN)
             names = ", ".join(str(name) for (name,) in known) or "none"

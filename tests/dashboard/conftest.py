@@ -39,8 +39,8 @@ class FakeControl:
     async def policy_saved(self, via):
         self.acts.append(("policy_saved", via))
 
-    async def backtest(self, project, policy):
-        self.acts.append(("backtest", project, policy))
+    async def backtest(self, project, config):
+        self.acts.append(("backtest", project, config.policy(project)))
         return self.result
 
 

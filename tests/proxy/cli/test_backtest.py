@@ -86,13 +86,15 @@ async def test_a_total_budget_stops_where_the_live_proxy_does(proxy, provider, t
         await backtested(proxy, "--project=second", f"--config={tried}"),
         await backtested(proxy, "--project=total", f"--set=monthly_budget_usd={1.5 * cost_usd}"),
     ]
+    changes = {"changes": {"monthly_budget_usd": 1.5 * cost_usd}}
+    reports.append((await proxy.api("/api/policies/[total]/backtest", "POST", json=changes)).json)
     proxy.set_policy(f"{free}[total]\nmonthly_budget_usd = {3.5 * cost_usd}")
     await play(proxy, "third")
     live = await play(proxy, "fourth")
     for report in reports:
         found = [(stop["trace_id"], stop["rule"], stop["step"]) for stop in report["stops"]]
         assert found == [(second["trace_id"], live["stop_reason"], live["steps"])]
-    assert [report["runs_tried"] for report in reports] == [1, 2]
+    assert [report["runs_tried"] for report in reports] == [1, 2, 2]
 
 
 def stored_run(store, name, project, *at_s):
