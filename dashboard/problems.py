@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from collector.queries.reading import NotFound
@@ -17,6 +17,7 @@ from loop_guard.config.errors import show_path
 from loop_guard.config.file import ConfigError, ConflictError
 
 STATUSES: dict[type[Exception], int] = {
+    ClientDisconnect: 400,
     NotFound: 404,
     Refused: 409,
     ConflictError: 409,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from threading import Thread
 
 import uvicorn
@@ -17,6 +17,8 @@ from proxy.relay import Relay
 
 SILENT_CONNECTION_S = 620.0
 """For a request's headers to come. A load balancer must hang up first, and some wait for 600 s."""
+PAGE_GRACE_S = 1.0
+"""At shutdown: for the dashboard's requests to finish, and again for those that were cut short to answer."""
 
 
 @asynccontextmanager
@@ -48,8 +50,11 @@ async def relaying(pipeline: Pipeline, gate: Gate, ports: Ports, drain_s: float)
 
 
 @asynccontextmanager
-async def showing(app: FastAPI, ports: Ports) -> AsyncIterator[None]:
-    """In a thread of its own, so that a page never holds up a stream."""
+async def showing(app: FastAPI, ports: Ports, after_the_store: AsyncExitStack) -> AsyncIterator[None]:
+    """In a thread of its own, so that a page never holds up a stream.
+
+    A slow query ends only when the store closes, so the last wait for the thread comes after that.
+    """
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -57,15 +62,25 @@ async def showing(app: FastAPI, ports: Ports) -> AsyncIterator[None]:
         lifespan="off",
         http="h11",  # with httptools, uvicorn sets no limit on headers
         ws="none",
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=30,  # a last resort, which logs a traceback
     )
     if context := ports.context:
         config.ssl_context_factory = lambda *_: context
     server = uvicorn.Server(config)
     thread = Thread(target=server.run, args=([ports.dashboard.dup()],), name="dashboard", daemon=True)
     thread.start()
+    after_the_store.push_async_callback(asyncio.to_thread, _hang_up, server, thread)
     try:
         yield
     finally:
         server.should_exit = True
-        await asyncio.to_thread(thread.join)
+        await asyncio.to_thread(thread.join, PAGE_GRACE_S)
+
+
+def _hang_up(server: uvicorn.Server, thread: Thread) -> None:
+    """uvicorn would wait for a stalled upload, and for an idle TLS client to say goodbye."""
+    thread.join(PAGE_GRACE_S)
+    for connection in list(server.server_state.connections):
+        with suppress(RuntimeError):  # its loop has ended meanwhile
+            connection.loop.call_soon_threadsafe(connection.transport.abort)
+    thread.join()

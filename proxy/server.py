@@ -1,7 +1,7 @@
 """Puts the parts together, and takes them apart in the right order."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 
 from fastapi import FastAPI
@@ -57,21 +57,22 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
     """Raises `ConfigError`, `StoreError` or `StartError`."""
     policy_file = PolicyFile(settings.config)
     policy_file.load()
-    with Store(settings.data_dir) as store, open_ports(settings) as ports:
-        store.subscribe(logs.log_events)
-        async with (
-            _assembled(policy_file, store, ports) as (server, app),
-            showing(app, ports),
-            alerting(server.pipeline.engine, store, ports.addresses.dashboard_url),
-            relaying(server.pipeline, server.gate, ports, settings.drain_s),
-        ):
-            with (
-                chores.doing(chores.watch_policy(policy_file, server.control)),
-                chores.doing(chores.keep_up(server.pipeline)),
-                chores.doing(chores.prune(server.control)),
-                ports.addresses.published(store.data_dir),
+    async with AsyncExitStack() as after_the_store:
+        with Store(settings.data_dir) as store, open_ports(settings) as ports:
+            store.subscribe(logs.log_events)
+            async with (
+                _assembled(policy_file, store, ports) as (server, app),
+                showing(app, ports, after_the_store),
+                alerting(server.pipeline.engine, store, ports.addresses.dashboard_url),
+                relaying(server.pipeline, server.gate, ports, settings.drain_s),
             ):
-                yield server
+                with (
+                    chores.doing(chores.watch_policy(policy_file, server.control)),
+                    chores.doing(chores.keep_up(server.pipeline)),
+                    chores.doing(chores.prune(server.control)),
+                    ports.addresses.published(store.data_dir),
+                ):
+                    yield server
 
 
 @asynccontextmanager

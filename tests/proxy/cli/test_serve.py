@@ -1,9 +1,12 @@
 import asyncio
 import signal
 import stat
+import threading
 
 import pytest
+from yarl import URL
 
+from collector.queries.reading import Reading
 from tests.support.agent import Agent
 from tests.support.replies import Turn
 from tests.support.server import until
@@ -43,6 +46,33 @@ async def test_a_call_past_the_deadline_is_ended_and_recorded(proxy, provider):
     await asyncio.gather(call, return_exceptions=True)
     (listed,) = await proxy.runs()
     assert [span["outcome"] for span in (await proxy.run(listed["trace_id"]))["spans"]] == ["aborted"]
+
+
+async def test_a_slow_page_is_cut_short_at_shutdown_with_nothing_logged(proxy, tmp_path, monkeypatch, caplog):
+    sign, records = tmp_path / "running.csv", Reading.records
+    slow = f"COPY runs TO '{sign}'; SELECT sum(hash(range)) FROM range(5000000000)"
+    monkeypatch.setattr(Reading, "records", lambda db, *_, **__: records(db, slow))
+    page = asyncio.create_task(proxy.api("/api/runs"))
+    await until(sign.exists)
+    await proxy.stop()
+    assert ((await page).status, caplog.text) == (503, "")
+    assert "dashboard" not in [thread.name for thread in threading.enumerate()]
+
+
+@pytest.mark.parametrize("hangs_up", [True, False])
+async def test_an_upload_that_never_ends_neither_holds_up_a_shutdown_nor_is_logged(unstarted, hangs_up):
+    proxy = unstarted
+    await proxy.spawn()
+    url = URL(proxy.addresses.dashboard_url)
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+    headers = f"Host: localhost\r\nAuthorization: Bearer {proxy.token}\r\nContent-Length: 9"
+    writer.write(f"POST /api/imports HTTP/1.1\r\n{headers}\r\nExpect: 100-continue\r\n\r\n".encode())
+    assert b" 100 " in await reader.readline()
+    if hangs_up:
+        writer.close()
+    await proxy.stop(signal.SIGTERM)
+    writer.close()
+    assert proxy.process.returncode == 0 and "ERROR" not in proxy.log.read_text()
 
 
 async def test_what_keeps_it_from_starting_is_one_line(proxy, tmp_path):
