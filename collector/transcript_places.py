@@ -39,10 +39,12 @@ def note_place(data_dir: Path, day: date, settings: Transcripts) -> None:
 
 def remove_copies(data_dir: Path, settings: Transcripts, run: RunSummary) -> Copies:
     """For a run that has left the store. No bucket is contacted but the one in `settings`."""
+    if run.grouped_by == "import":  # it is never copied: a file of that name may be the one it came from
+        return Copies()
     first, last = run.started_at.date(), run.updated_at.date()
     # A span reported late can move a run's start, and so its copy, to an earlier day.
     lines = [line for line in _noted(data_dir) if str(first) <= line.partition("\t")[0] <= str(last)]
-    if settings.to and run.grouped_by != "import":  # a restored store has no notes
+    if settings.to:  # a restored store has no notes
         lines.append(_line(first, settings))
     copies = Copies()
     for line in dict.fromkeys(lines):

@@ -152,9 +152,11 @@ class Copier:
                 del self._due[trace_id]
 
     def _read(self, trace_id: str) -> tuple[date, bytes] | None:
-        """Day and content. None for a run that is gone, or whose content is not kept."""
+        """Day and content. None for a run that is gone or imported, or whose content is not kept."""
         with self._store.cursor() as db:
-            rows = select(db, RunRow, "runs", "trace_id = ? AND pruned = ''", [trace_id])
+            rows = select(
+                db, RunRow, "runs", "trace_id = ? AND pruned = '' AND grouped_by != 'import'", [trace_id]
+            )
             batch = next(batches(db, [(row.first_seq, 0) for row in rows]), [])
             if not batch or not is_kept(batch[0][1], self._config().policy(batch[0][0].project)):
                 return None

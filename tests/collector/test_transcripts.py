@@ -17,7 +17,6 @@ from proxy.importing.rows import read_rows
 from proxy.settings import StartError
 from tests.support.agent import Agent
 from tests.support.server import until
-from tests.support.transcripts import Desk
 
 TOKEN = "ghp_" + "Zq7" * 12
 
@@ -187,13 +186,19 @@ async def test_a_copy_that_was_on_its_way_does_not_outlive_its_run(proxy, tmp_pa
     assert list(tmp_path.glob("copies/*/*")) == []
 
 
-async def test_deleting_an_imported_run_leaves_the_copy_that_another_store_wrote(proxy, tmp_path):
-    policy = f"[transcripts]\nto = '{tmp_path / 'copies'}'\n"
-    proxy.set_policy(policy)
-    trace_id = await copied(proxy)
-    [copy], desk = tmp_path.glob("copies/*/*"), Desk(tmp_path / "desk", policy)
-    desk.run("import", copy)
-    assert desk.run("delete", trace_id).exit_code == 0 and copy.exists()
+async def test_another_stores_copy_is_neither_replaced_nor_removed_once_imported(proxy, tmp_path):
+    proxy.set_policy(f"[transcripts]\nto = '{tmp_path / 'copies'}'")
+    theirs = await copied(proxy)
+    [copy] = tmp_path.glob("copies/*/*")
+    await proxy.stop()
+    proxy.data_dir = tmp_path / "another store"
+    await proxy.start()
+    await copied(proxy, "Ours.")
+    assert (await proxy.command("import", str(copy)))[0] == 0
+    before = copy.read_bytes()
+    assert (await proxy.api(f"/api/runs/{theirs}/stop", "POST")).status == 200
+    await proxy.stop()
+    assert (await proxy.command("delete", theirs))[0] == 0 and copy.read_bytes() == before
 
 
 async def test_a_bucket_with_no_credentials_stops_the_start(unstarted):
