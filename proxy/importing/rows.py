@@ -48,14 +48,16 @@ def read_rows(file: IO[bytes], name: str) -> Iterator[Row]:
                 yield from _document(line + source.read(MAX_ROW_CHARS), number)
                 return
             by_lines = True
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         yield Row(f"line {number + 1}", problem=f"the file cannot be read from here on: {error}")
 
 
 def _as_text(file: Any) -> TextIOWrapper:
     """Windows PowerShell's `>` writes UTF-16."""
     buffered = file if hasattr(file, "peek") else BufferedReader(file)
-    return TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)[:4]), "surrogateescape")
+    encoding = json.detect_encoding(buffered.peek(4)[:4])
+    # Bad UTF-8 is another encoding, to be refused. Bad UTF-16 is half a character, as tools leave them.
+    return TextIOWrapper(buffered, encoding, "surrogateescape" if "utf-8" in encoding else "replace")
 
 
 def _parsed(text: str, place: str) -> Iterator[Row] | None:

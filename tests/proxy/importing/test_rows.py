@@ -77,6 +77,12 @@ def test_text_in_a_legacy_encoding_is_refused_and_not_mangled(indent, place):
     assert (row.place, row.value) == (place, None) and "not UTF-8" in row.problem
 
 
+def test_half_a_character_in_utf16_costs_no_row():
+    text = f'{LINES.decode()}\n{{"id": "\ud83d"}}\n{LINES.decode()}'
+    values = [row.value for row in read(text.encode("utf-16", "surrogatepass"))]
+    assert values == [ONE, TWO, {"id": "\ufffd"}, ONE, TWO]
+
+
 def test_a_file_that_is_not_text_is_named_once():
     [row] = read(gzip.compress(LINES * 100))
     assert "name it .gz" in row.problem
