@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -80,6 +80,10 @@ def run(
             launch = pointing.point(command, os.environ, chosen.route)
             launch = forwarding.through_forward_proxy(launch, chosen) if forward else launch
         except LaunchError as error:
+            if forward:  # a server without the extra would refuse the next try too, from any environment
+                stack.close()
+                with suppress(LaunchError):
+                    standby.make_way(folder)
             fail(error, NOT_SET_UP)
         except typer.Exit:
             raise typer.Exit(NOT_SET_UP) from None

@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 
 import psutil
 import pytest
@@ -43,6 +44,13 @@ async def test_commands_share_a_server_that_outlives_each_and_then_leaves(unstar
     assert code == 0 and "Finished after 2 steps" in errors
     await until(lambda: has_left(server.pid))
     assert not list(folder.glob("leases/*"))
+
+
+async def test_a_server_that_cannot_forward_does_not_stay_in_the_way(unstarted, folder, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['mitmproxy'] = None")
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    code, _, errors = await run(unstarted, "--forward", "--linger", "60", *agent(), PYTHONPATH=path)
+    assert (code, ".[forward]" in errors, Addresses.load(folder)) == (125, True, None)
 
 
 async def test_the_link_works_afterwards_and_serve_takes_over(unstarted, folder):
