@@ -4,6 +4,8 @@ An agent's next request mostly adds to its last, so only what follows the first 
 """
 
 from collections import defaultdict
+from functools import cached_property
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
@@ -16,26 +18,29 @@ Slot = tuple[int, int]
 """A result's id, and how many equal results come before it."""
 
 
-class Edits:
-    """Those of a run."""
-
-    __slots__ = ("by_slot", "in_order")
-
-    def __init__(self) -> None:
-        self.in_order: list[Edit] = []
-        self.by_slot: dict[Slot, list[Edit]] = {}
-
-    def add(self, edit: Edit) -> None:
-        self.in_order.append(edit)
-        self.by_slot.setdefault((edit.result_id, edit.occurrence), []).append(edit)
-
-
-class _Entry(Struct, gc=False):
+class _Entry(Struct, weakref=True):
     slots: dict[int, Slot]
     """By the result's index in its message."""
     edits: tuple[tuple[int, Edit], ...]
     saved_tokens: int
     sent: bytes = b""
+
+
+class Edits:
+    """Those of a run."""
+
+    def __init__(self) -> None:
+        self.in_order: list[Edit] = []
+        self.by_slot: dict[Slot, list[Edit]] = {}
+
+    @cached_property
+    def entries(self) -> WeakValueDictionary[bytes, _Entry]:
+        """By digest, those that some agent's history has. A fork then needs no copy of its parent's."""
+        return WeakValueDictionary()
+
+    def add(self, edit: Edit) -> None:
+        self.in_order.append(edit)
+        self.by_slot.setdefault((edit.result_id, edit.occurrence), []).append(edit)
 
 
 class EditedHistory:
@@ -54,16 +59,15 @@ class EditedHistory:
     def follow(self, history: History) -> None:
         """Catches up with this history, and with the edits made since the last one."""
         # A client that rewrites an early entry sends the later ones as they were.
-        dropped = dict(
-            self._drop_last()
-            for _ in range(common_length(self._digests, history.digests), len(self._digests))
-        )
+        kept = common_length(self._digests, history.digests)
+        dropped = dict(self._drop_last() for _ in range(kept, len(self._digests)))
         for edit in self._edits.in_order[self._edits_taken :]:
             while self._counts.get(edit.result_id, 0) > edit.occurrence:
                 dropped.update([self._drop_last()])
         self._edits_taken = len(self._edits.in_order)
         for place in range(len(self._digests), len(history.digests)):
-            self._add(history, place, dropped.get(history.digests[place]))
+            digest = history.digests[place]
+            self._add(history, place, dropped.get(digest) or self._edits.entries.get(digest))
 
     def _drop_last(self) -> tuple[bytes, _Entry]:
         entry = self._entries.pop()
@@ -84,14 +88,16 @@ class EditedHistory:
                 if edit.family in (None, self._family):
                     entry.edits += ((index, edit),)
                     entry.saved_tokens += edit.removed_tokens
+        if entry.edits:
+            self.sent[place] = entry.sent = (
+                before.sent if before and before.edits == entry.edits else _edit(history, place, entry)
+            )
+        if before == entry:
+            entry = before
+        self._edits.entries[history.digests[place]] = entry
         self._digests.append(history.digests[place])
         self._entries.append(entry)
         self.saved_tokens += entry.saved_tokens
-        if entry.edits:
-            entry.sent = (
-                before.sent if before and before.edits == entry.edits else _edit(history, place, entry)
-            )
-            self.sent[place] = entry.sent
 
 
 def _ids(message: Message) -> dict[int, int]:

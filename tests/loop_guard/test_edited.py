@@ -40,7 +40,11 @@ def test_however_a_history_changes_it_is_edited_as_it_would_be_afresh(seed):
         if dice.random() < 0.4:
             edits.add(edit_at(edited, dice.randrange(len(messages)), dice.choice([None, 0, 1])))
             edited.follow(history)
-        afresh = EditedHistory(edits, family=0)
+        EditedHistory(edits, family=1).follow(history_of(messages[place:]))
+        reloaded = Edits()
+        for edit in edits.in_order:
+            reloaded.add(edit)
+        afresh = EditedHistory(reloaded, family=0)
         afresh.follow(history)
         assert (edited.sent, edited.saved_tokens) == (afresh.sent, afresh.saved_tokens)
         changed += len(edited.sent)
@@ -62,3 +66,17 @@ def test_only_the_entries_that_are_new_are_read_or_edited(monkeypatch, opening):
     monkeypatch.setattr(WIRE, "edit_item", None)
     edited.follow(history)
     assert read == ([51] if opening == "go" else [0, 51]) and list(edited.sent) == list(range(1, 51))
+
+
+def test_a_fork_shares_the_entries_of_its_parent_for_as_long_as_either_has_them():
+    edits, messages = Edits(), [*map(answer, range(3))]
+    parent, fork = EditedHistory(edits, family=0), EditedHistory(edits, family=0)
+    parent.follow(history_of(messages))
+    edits.add(edit_at(parent, 1))
+    parent.follow(history_of(messages))
+    fork.follow(history_of([*messages, user("Suggest a prompt")]))
+    assert fork.sent[1] is parent.sent[1]
+
+    for edited in (parent, fork):
+        edited.follow(history_of([user("A summary")]))
+    assert len(edits.entries) == 1
