@@ -34,7 +34,7 @@ def on_step(arrival: Arrival, settled: Settled) -> Notices:
     prints = agent.notes.get(__name__)
     if prints is None or not same_setting or arrival.keep < min(OPENING_ENTRIES, len(agent.keys)):
         agent.notes[__name__] = take_prints(arrival)
-    if tip is None or tip.span is not before:
+    if tip is None or tip.span is not before or not (settled.reply and settled.reply.usage):
         return ()
     if same_setting and arrival.keep == tip.length:
         return () if span.cache_read_tokens else _never_cached(arrival, before, span)
@@ -62,7 +62,8 @@ def _could_hit(arrival: Arrival, before: ModelSpan, span: ModelSpan) -> bool:
     return (
         (span.model, span.upstream) == (before.model, before.upstream)
         and span.at_us - before.at_us < LIFE_US[arrival.request.cache_write]
-        and not (span.usage_estimated or before.usage_estimated)
+        # This reply has usage. If it is marked too, it is the rate that is guessed, and not the tokens.
+        and (span.usage_estimated or not before.usage_estimated)
     )
 
 

@@ -113,3 +113,17 @@ def test_a_short_prefix_or_a_cache_that_the_client_cannot_turn_on(model, tokens)
     for _ in range(6):
         talk.use(fresh=tokens)
     assert not talk.findings()
+
+
+def test_a_guessed_rate_hides_no_miss():
+    talk = warm(service_tier="priority")
+    talk.fields["system"] = system("10:16")
+    assert talk.use(written=20_100, fresh=0).usage_estimated
+    assert [found.rule for found in talk.findings()] == ["cache_miss"]
+
+
+def test_a_reply_with_no_usage_shows_no_miss():
+    talk = warm(service_tier="priority")
+    talk.fields["system"] = system("10:16")
+    assert talk.send({"content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"}).step
+    assert not talk.findings("cache_miss")
