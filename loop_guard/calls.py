@@ -183,6 +183,8 @@ class Advisor(Struct):
     model: str
     uses: int
     output_limit: int | None
+    cache_write: CacheWrite
+    """Its own setting. The request's cache marks do not apply to it."""
 
 
 class Hosted(Struct):

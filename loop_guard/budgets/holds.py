@@ -21,7 +21,9 @@ LONGEST_REPLY_TOKENS = 1_000_000
 
 class Quote(Struct, kw_only=True, gc=False):
     input_nusd: int
-    """With all else that no output limit lowers, such as the fees of the provider's tools."""
+    """With all else that no output limit lowers, such as `tools_nusd`."""
+    tools_nusd: int = 0
+    """For the provider's tools."""
     token_nusd: float
     """For one more token of output limit, over all choices."""
     most_tokens: int
@@ -55,7 +57,7 @@ def _ration(quote: Quote, meters: list[Meter], stopped_needing_nusd: int) -> Hol
     for meter in meters:
         left = meter.limit_nusd - meter.spent_nusd
         if left < needed:
-            return _used_up(meter, needed)
+            return _used_up(meter, needed, quote.tools_nusd)
         if left - meter.held_nusd <= free:
             tightest, free = meter, left - meter.held_nusd
         shared |= meter.held_nusd > 0
@@ -81,7 +83,8 @@ def _name(meter: Meter) -> str:
     return f"{meter.key} in [total]" if meter.project == TOTAL else meter.key
 
 
-def _used_up(meter: Meter, needed_nusd: int) -> Verdict:
+def _used_up(meter: Meter, needed_nusd: int, tools_nusd: int) -> Verdict:
+    tools = f" The provider's tools that it offers count for {dollars(tools_nusd)}." if tools_nusd else ""
     who = "All projects have" if meter.project == TOTAL else "The project has"
     remedy = f"Raise {_name(meter)}, or "
     if meter.resets_us:
@@ -94,7 +97,7 @@ def _used_up(meter: Meter, needed_nusd: int) -> Verdict:
     return Verdict(
         rule=meter.key,
         message=f"{who} spent {dollars(meter.spent_nusd)} of the {dollars(meter.limit_nusd)} that "
-        f"{_name(meter)} allows, and the next call could cost {dollars(needed_nusd)}.",
+        f"{_name(meter)} allows, and the next call could cost {dollars(needed_nusd)}.{tools}",
         remedy=remedy,
         needed_nusd=needed_nusd,
     )

@@ -76,9 +76,10 @@ class Budgets:
             worst = self._worst_cases.of(arrival, price, input_tokens)
             if isinstance(worst, Unpriced):
                 return unpriced(meters[0].key, arrival.incoming.upstream_name, worst.model)
-            input_nusd, token_nusd = worst
+            input_nusd, tools_nusd, token_nusd = worst
             quote = Quote(
-                input_nusd=input_nusd,
+                input_nusd=input_nusd + tools_nusd,
+                tools_nusd=tools_nusd,
                 token_nusd=token_nusd * request.choices,
                 most_tokens=capped if can_limit else min(most, UNLIMITED_REPLY_TOKENS),
                 least_tokens=request.least_output_limit if can_limit else UNLIMITED_REPLY_TOKENS,

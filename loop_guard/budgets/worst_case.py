@@ -27,8 +27,8 @@ class WorstCases:
     def __init__(self) -> None:
         self._hosted: dict[tuple[str, str, int], Hosted] = {}
 
-    def of(self, arrival: Arrival, price: Price, input_tokens: int) -> tuple[int, float] | Unpriced:
-        """Nano-dollars that no output limit lowers, and those for each token of that limit."""
+    def of(self, arrival: Arrival, price: Price, input_tokens: int) -> tuple[int, int, float] | Unpriced:
+        """Nano-dollars for the input, for the provider's tools, and for each token of output limit."""
         request = arrival.request
         sent = input_tokens, request.cache_write, arrival.media
         price = in_its_region(price, request)
@@ -39,22 +39,23 @@ class WorstCases:
             more, per_token = other.worst_case(*sent)
             nusd, token_nusd = nusd + more, token_nusd + per_token
         if price.source == "free" or not (hosted := self._offered(request)).is_billed:
-            return nusd, token_nusd
+            return nusd, 0, token_nusd
+        tools_nusd = 0
         for advisor in hosted.advisors:
             if (other := price.of_another(advisor.model, "", request.regional)) is None:
                 return Unpriced(advisor.model)
-            more, per_token = other.worst_case(*sent)
+            more, per_token = other.worst_case(input_tokens, advisor.cache_write, arrival.media)
             more += round(per_token * (advisor.output_limit or ADVICE_TOKENS))
-            nusd += more * min(advisor.uses, MOST_USES_HELD)
+            tools_nusd += more * min(advisor.uses, MOST_USES_HELD)
         if hosted.image:
-            nusd += image_cost(price, hosted.image_model, hosted.image)[0]
+            tools_nusd += image_cost(price, hosted.image_model, hosted.image)[0]
         uses = {
             unit: min(max(most, request.most_tool_uses), MOST_USES_HELD)
             if unit.endswith("searches")
             else most
             for unit, most in hosted.uses.items()
         }
-        return nusd + price.fees_for(uses)[0], token_nusd
+        return nusd, tools_nusd + price.fees_for(uses)[0], token_nusd
 
     def _offered(self, request: Request) -> Hosted:
         """An agent sends the same long list of tools on every step."""

@@ -113,6 +113,8 @@ class PriceBook:
         """The provider's tools, and the mark of an estimate."""
         if reply.tool_uses or reply.containers or reply.image_passes:
             offered = request.reader.read_hosted(request) if request else Hosted()
+            if not price.fees:  # The name of a deployment does not tell whose model it is.
+                price = replace(price, fees=unlisted.fees("", reply.model))
             nusd, exact = self._tools.of_reply(price, reply, offered, at_us)
             cost.total_nusd += nusd
             cost.estimated |= not exact

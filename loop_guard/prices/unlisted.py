@@ -20,7 +20,8 @@ CONTAINER_SESSION_US = 20 * 60 * 1_000_000
 
 _REGIONAL_PREMIUM = Decimal("1.1")
 _REGIONAL_HOST = re.compile(
-    r".+\.api\.openai\.com|(?!global-).+-aiplatform\.googleapis\.com|aiplatform\..+\.rep\.googleapis\.com"
+    r"(?!mtls\.).+\.api\.openai\.com"
+    r"|(?!global-).+-aiplatform\.googleapis\.com|aiplatform\..+\.rep\.googleapis\.com"
 )
 _REGIONAL_MODEL = re.compile(
     r"claude-[a-z]+-(4[-.][5-9]|[5-9])(?!\d)|gemini-([3-9]|helium)|gpt-(5\.[4-9]|[6-9]|image-[2-9]|rosalind)"
@@ -47,6 +48,8 @@ _FEES = (
     ("gpt-4", _OPENAI_FEES | {"preview_searches": 0.025, "container_gb": 0.03}),
     (r"gpt-(?!oss)|o\d|codex", _OPENAI_FEES | {"container_gb": 0.03}),
 )
+_PREFIX = re.compile(r"^([a-z-]+\.)?(anthropic|openai)\.|^ft:")
+"""Bedrock's region and maker, or the mark of a fine-tuned model."""
 _INFERRED_USES = ("code_executions", "container_gb", "maps_searches", "retrievals")
 """No reply says how many of these are billed."""
 
@@ -75,7 +78,8 @@ def audio_rates(model: str) -> dict[str, Decimal]:
 
 def fees(seller: str, model: str) -> dict[str, Fee]:
     """The maker's, which are only a guess at another seller's."""
-    usd = next((row for pattern, row in _FEES if re.match(pattern, _bare(model))), {})
+    name = _PREFIX.sub("", _bare(model))
+    usd = next((row for pattern, row in _FEES if re.match(pattern, name)), {})
     return {
         unit: Fee(to_nusd(each), exact=seller in _MAKERS and unit not in _INFERRED_USES)
         for unit, each in usd.items()

@@ -238,6 +238,8 @@ class Till(Offline):
     [
         ("https://eu.api.openai.com", responses("gpt-5.5"), 1.1),
         ("https://eu.api.openai.com", responses("gpt-5.2"), 1),
+        ("https://mtls.api.openai.com", responses("gpt-5.5"), 1),
+        ("https://mtls-eu.api.openai.com", responses("gpt-5.5"), 1.1),
         ("https://api.eu.mistral.ai", chat("mistral-large-latest", upstream="mistral"), 1.1),
         ("https://aiplatform.eu.rep.googleapis.com", chat("google/gemini-3.5-flash", upstream="vertex"), 1.1),
         ("https://us-east5-aiplatform.googleapis.com", chat("gemini-3.5-flash", upstream="vertex"), 1.1),
@@ -249,6 +251,7 @@ def test_a_regional_host_is_charged_and_held_at_its_premium(url, call, factor):
 
 
 ADVISOR = {"type": "advisor_20260301", "model": "claude-fable-5", "max_tokens": 1000, "max_uses": 2}
+FOR_AN_HOUR = {"type": "ephemeral", "ttl": "1h"}
 MARKED = [{"role": "user", "content": [{"type": "input_text", "prompt_cache_breakpoint": {"ttl": "12h"}}]}]
 
 
@@ -260,6 +263,9 @@ MARKED = [{"role": "user", "content": [{"type": "input_text", "prompt_cache_brea
         (claude(location="us"), 5.5, 27.5, 0),
         (claude(asks=tools({"type": "web_search_20250305", "max_uses": 8})), 5, 25, 0.08),
         (claude(asks=tools(ADVISOR)), 25, 25, 0.1),
+        (claude(asks=tools(ADVISOR) | {"cache_control": FOR_AN_HOUR}), 10 + 20, 25, 0.1),
+        (claude(asks=tools(ADVISOR | {"caching": {"type": "ephemeral"}})), 5 + 25, 25, 0.1),
+        (claude(asks=tools(ADVISOR | {"caching": FOR_AN_HOUR})), 5 + 40, 25, 0.1),
         (claude(asks={"fallbacks": [{"model": "claude-opus-4-8", "speed": "fast"}]}), 15, 75, 0),
         (claude(asks={"fallbacks": "default"}), 10, 50, 0),
         (gemini(asks={"serviceTier": "priority"}), 2.7, 16.2, 0),
@@ -307,6 +313,12 @@ def test_images_drawn_at_once_stay_inside_the_budget():
     assert [till.admit(till.arrival(call)) for _ in range(20)].count(None) == 5
 
 
+def test_a_stop_says_what_the_provider_s_tools_count_for():
+    till = Till(budget_usd=0.1)
+    verdict = till.admit(till.arrival(responses(asks=tools("image_generation"))))
+    assert "The provider's tools that it offers count for $0.19." in verdict.message
+
+
 def test_an_advisor_with_no_price_is_refused_under_a_budget():
     till = Till()
     verdict = till.admit(till.arrival(claude(asks=tools(ADVISOR | {"model": "new-one"}))))
@@ -350,6 +362,25 @@ def test_your_own_rates_get_the_premium_and_the_fees():
     till = Till(policy='[prices."claude-*"]\ninput = 1\noutput = 10')
     span = till.bill(claude(usage=US | TWO_SEARCHES))
     assert (span.cost_nusd, span.usage_estimated) == (to_nusd(0.0022 + 0.02), True)
+
+
+def test_a_deployment_with_a_name_of_its_own_pays_the_fees_of_the_model_that_answers():
+    till = Till("https://x.openai.azure.com", policy="[prices.prod]\ninput = 1\noutput = 10")
+    *call, answer = responses("prod", tools("web_search"), output=[SEARCH])
+    span = till.bill((*call, answer | {"model": "gpt-5"}))
+    assert (span.cost_nusd, span.usage_estimated) == (to_nusd(0.002 + 0.01), True)
+
+
+@pytest.mark.parametrize(
+    ("url", "model"),
+    [
+        ("https://bedrock-mantle.us-east-1.api.aws", "openai.gpt-5.5"),
+        ("https://api.openai.com", "ft:gpt-4o-mini-2024-07-18:acme::1"),
+    ],
+)
+def test_a_search_is_charged_for_a_model_whose_name_has_a_prefix(url, model):
+    span = Till(url).bill(responses(model, output=[SEARCH]))
+    assert span.cost_nusd - span.input_nusd - span.output_nusd == to_nusd(0.01)
 
 
 def test_a_free_upstream_charges_for_no_tool():

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from loop_guard.calls import Advisor, Hosted, Item, Message, Reply, Request, ToolSpec
+from loop_guard.calls import Advisor, CacheWrite, Hosted, Item, Message, Reply, Request, ToolSpec
 from proxy.wire.anthropic import messages, replies
 from proxy.wire.base import Changes, Endpoint, UnreadableError
 from proxy.wire.format import (
@@ -120,9 +120,7 @@ class Anthropic(Format):
             elif kind == "code_execution":
                 hosted.uses["code_executions"] = 1
             elif kind == "advisor" and len(hosted.advisors) < _MOST_OTHER_MODELS:
-                hosted.advisors.append(
-                    Advisor(short(tool.get("model")), uses, number(tool.get("max_tokens")))
-                )
+                hosted.advisors.append(_read_advisor(tool, uses))
             hosted.free_code |= kind in ("web_search", "web_fetch") and version >= _FREE_CODE_SINCE
         if hosted.free_code:
             hosted.uses.pop("code_executions", None)
@@ -157,6 +155,12 @@ class Anthropic(Format):
 
     def heartbeat(self, request: Request, first: bool, reply_id: str = "") -> bytes:
         return write_event(b'{"type":"ping"}', "ping")
+
+
+def _read_advisor(tool: Json, uses: int) -> Advisor:
+    caching = mapping(tool.get("caching"))
+    write: CacheWrite = "1h" if caching.get("ttl") == "1h" else "5m" if caching else ""
+    return Advisor(short(tool.get("model")), uses, number(tool.get("max_tokens")), write)
 
 
 def _read_fallbacks(fallbacks: Any, speed: Any) -> tuple[tuple[str, str], ...]:
