@@ -104,13 +104,13 @@ _CALL_COLUMNS = """project, at_us, model, duration_ms, input_tokens, output_toke
 _CALLS = f"""(SELECT {_CALL_COLUMNS}, outcome, first_token_ms FROM model_spans WHERE kind != 'unmetered'
     UNION ALL SELECT {_CALL_COLUMNS}, if(failed, 'error', 'ok'), NULL FROM reported_spans WHERE counted)"""
 
-# An estimate knows nothing of the cache.
+# Estimated tokens have no cache reads. A call that has some was counted, and only its cost is an estimate.
 _TOTALS = """sum(cost_nusd) / 1e9 AS cost_usd, count(*) AS model_calls, min(at_us) AS first_us,
     count(*) FILTER (cost_nusd IS NULL) AS unpriced_calls,
     count(*) FILTER (usage_estimated) AS estimated_calls, coalesce(sum(input_tokens), 0) AS input_tokens,
     coalesce(sum(output_tokens), 0) AS output_tokens,
-    sum(cache_read_tokens) FILTER (NOT usage_estimated)
-        / nullif(sum(input_tokens) FILTER (NOT usage_estimated), 0) AS cache_hit_rate"""
+    sum(cache_read_tokens)
+        / nullif(sum(input_tokens) FILTER (NOT usage_estimated OR cache_read_tokens > 0), 0) AS cache_hit_rate"""
 
 _IMPORTED = "SELECT coalesce(sum(cost_nusd), 0) / 1e9 FROM runs WHERE {where} AND grouped_by = 'import'"
 

@@ -45,3 +45,9 @@ def test_nothing_known_is_null(store):
     Scene(store).finish(cost_nusd=None, duration_ms=0.0)
     view = overview(store, Period(), "project", UTC)
     assert (view.cost_usd, view.unpriced_calls, view.latency, view.spend.series) == (None, 1, None, [])
+
+
+def test_the_cache_hit_rate_leaves_out_guessed_tokens_but_not_guessed_costs(store):
+    Scene(store).finish(fresh=9000, usage_estimated=True)
+    Scene(store).finish(fresh=1000, cached=3000, usage_estimated=True)
+    assert overview(store, Period(range="24h"), "model", UTC).cache_hit_rate == 0.75
