@@ -1,5 +1,6 @@
 """The text of a policy file into a `Config`."""
 
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -29,7 +30,13 @@ def parse(text: str, source: str) -> Config:
 def near_project(config: Config, name: str) -> str | None:
     """The project with an entry that `name`, which has none, is probably a slip for."""
     name = project_name(name)
-    return None if name in config.projects else nearest(name, config.projects, cutoff=0.8)
+    return None if name in config.projects else _near(name, tuple(config.projects))
+
+
+@lru_cache(maxsize=64)
+def _near(name: str, projects: tuple[str, ...]) -> str | None:
+    """Each new run asks, and among a thousand projects the search takes a millisecond."""
+    return nearest(name, projects, cutoff=0.8)
 
 
 def _build(written: Table) -> Config:
