@@ -109,8 +109,9 @@ _TOTALS = """sum(cost_nusd) / 1e9 AS cost_usd, count(*) AS model_calls, min(at_u
     count(*) FILTER (cost_nusd IS NULL) AS unpriced_calls,
     count(*) FILTER (usage_estimated) AS estimated_calls, coalesce(sum(input_tokens), 0) AS input_tokens,
     coalesce(sum(output_tokens), 0) AS output_tokens,
-    sum(cache_read_tokens)
-        / nullif(sum(input_tokens) FILTER (NOT usage_estimated OR cache_read_tokens > 0), 0) AS cache_hit_rate"""
+    sum(cache_read_tokens) / nullif(
+        sum(input_tokens) FILTER (NOT usage_estimated OR cache_read_tokens > 0), 0
+    ) AS cache_hit_rate"""
 
 _IMPORTED = "SELECT coalesce(sum(cost_nusd), 0) / 1e9 FROM runs WHERE {where} AND grouped_by = 'import'"
 
