@@ -1,5 +1,7 @@
 """One call, from the moment it has a run until it has ended."""
 
+from itertools import count
+
 from msgspec import Struct
 
 from loop_guard.calls import Item, Message, Request, ToolCall
@@ -110,9 +112,4 @@ class Arrival(Ask, kw_only=True):
 
     def sent_items(self) -> list[Item] | None:
         """None when the history goes upstream as it came."""
-        if not self.edited:
-            return None
-        items = list(self.request.items)
-        for entry, item in self.edited.items():
-            items[entry] = item
-        return items
+        return list(map(self.edited.get, count(), self.request.items)) if self.edited else None
