@@ -23,6 +23,7 @@ _FINISHES: dict[str, Finish] = {
     "error": "error",
     "insufficient_system_resource": "error",
 }
+_COUNT_MARK = b'_tokens"'
 _RAN_TOOLS = "executed_tools"
 """Groq's list of those that it ran, and bills for."""
 
@@ -199,9 +200,9 @@ class ChunkAssembler(Assembler):
         return reply
 
     def without_usage(self, events: bytes) -> bytes:
-        return drop_events(events, _is_only_usage) if events.find(b'_tokens"') >= 0 else events
+        return drop_events(events, _is_only_usage) if events.find(_COUNT_MARK) >= 0 else events
 
 
 def _is_only_usage(data: bytes) -> bool:
-    chunk = load(data, _COMPLETION)
+    chunk = _COUNT_MARK in data and load(data, _COMPLETION)
     return bool(chunk and chunk.usage and not chunk.choices and not chunk.error)

@@ -218,6 +218,11 @@ def test_while_hiding_each_event_passes_as_it_completes():
     assert [reader.feed(event[:-1]), reader.feed(b"\ndata: {"), reader.flush()] == [b"", event, b"data: {"]
 
 
+def test_a_usage_with_no_counts_is_passed_on_whatever_comes_with_it():
+    events = sse(chunk(content='x_tokens"') | {"usage": COUNTS}, {"choices": [], "usage": 1.5})
+    assert chat.wire.open_stream(hide_usage=True).feed(events) == events
+
+
 def test_asking_for_usage_keeps_other_options():
     body = chat.rewrite(
         Changes(ask_for_usage=True), stream=True, stream_options={"x": 1, "include_usage": False}
