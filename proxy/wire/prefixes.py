@@ -174,6 +174,8 @@ def _only_added(known: _Known, body: bytes) -> Sequence[Item] | None:
 def _extend(known: _Known, body: bytes, added: Sequence[Item], may_tell: bool) -> Entries | None:
     """Finds the added entries in the body, and moves `known` past those that will come again."""
     count = len(known.places)
+    if (count + len(added)) * _ENTRY_BYTES > MAX_KNOWN_BYTES:  # too many to keep
+        return None
     places, end, settled = known.places.copy(), known.end, count + len(added) - UNSETTLED
     entries = Entries(body, places, known.digests[:count], known.keys[:count])
     for entry in added:

@@ -83,6 +83,12 @@ def test_hundreds_of_conversations_are_known_at_once_if_there_is_room(monkeypatc
     assert (reading.scanned < reading.sent / 3) == skips
 
 
+def test_a_history_of_too_many_entries_to_keep_is_not_gone_through():
+    body = b'{"messages":[%b0]}' % (b"0," * 200_000)
+    reading = Reading("chat")
+    assert type(reading.prefixes.read_request(reading, body, reading.path).items) is list
+
+
 def test_a_copy_of_the_history_in_another_field_is_not_taken_for_it():
     reading, agent = Reading("chat"), Agent(None)
     for _ in range(6):
