@@ -11,10 +11,14 @@ import pytest
 from tests.support.server import until
 
 COUNTER = """
-import os, signal, sys
+import os, select, signal, sys
+def read():  # Python would sit on a signal that comes just before a blocking read
+    while not select.select([0], [], [], 0.05)[0]:
+        pass
+    return input()
 signal.signal(signal.SIGINT, lambda *_: os.write(1, b"<interrupt>"))
 print("<ready>", os.isatty(0), os.tcgetpgrp(0) == os.getpgrp(), flush=True)
-while (line := input()) != "end":
+while (line := read()) != "end":
     if line == "suspend":
         os.kill(os.getpid(), signal.SIGSTOP)
     print(f"<did {line}>", flush=True)
