@@ -20,7 +20,7 @@ from collector.errors import StoreError, StoreLockedError, first_line
 from collector.intake import Intake
 from collector.seen import Seen
 from collector.summary import RunRow
-from collector.writer import Subscriber, Writer
+from collector.writer import STALL_SECONDS, Subscriber, Writer
 from loop_guard.budgets.ledger import QUARTER_US
 from loop_guard.calls import Message
 from loop_guard.config.schema import Retention
@@ -31,8 +31,6 @@ __all__ = ["Health", "Store", "StoreError", "StoreLockedError"]
 log = logging.getLogger(__name__)
 
 _AWAITED = frozenset((Event, Audit))
-LOOKUP_WAIT_SECONDS = 10.0
-CURSOR_WAIT_SECONDS = 0.4
 CACHE_SECONDS = 60.0
 """After a page or a query, DuckDB's cache is kept for this long."""
 TIDY_SECONDS = 5.0
@@ -112,10 +110,10 @@ class Store:
 
     @contextmanager
     def cursor(self) -> Iterator[DuckDBPyConnection]:
-        """For one reader. It sees all that was written, unless the writer is held up."""
+        """For one reader. It sees all that was written, unless the writer fails or stalls."""
         self._cache_until_s = time.monotonic() + CACHE_SECONDS
-        if not self._writer.error:
-            self._writer.catch_up(CURSOR_WAIT_SECONDS)
+        if not self._writer.problem():
+            self._writer.catch_up(STALL_SECONDS)
         with self._as_store_error("cannot be read"), self._database.cursor() as db:
             yield db
 
@@ -191,7 +189,7 @@ class Store:
 
     def delete_run(self, trace_id: str) -> bool:
         """Removes a run and the content that only it used, and says whether there was one. Spend stays."""
-        self.flush(LOOKUP_WAIT_SECONDS)
+        self.flush(STALL_SECONDS)
         with self._as_store_error():
             with self._writer.paused() as db:
                 runs = reading.select(db, RunRow, "runs", "trace_id = ?", [trace_id])
@@ -205,7 +203,7 @@ class Store:
         changed: set[str] = set()
         batches = count(1)
         while limits != Retention() and not self._closed.is_set():
-            self.flush(LOOKUP_WAIT_SECONDS)
+            self.flush(STALL_SECONDS)
             with self._as_store_error(), self._writer.paused() as db:
                 runs = retention.prune_batch(db, limits, now_us)
             if not runs:
@@ -233,7 +231,7 @@ class Store:
     @contextmanager
     def _current(self) -> Iterator[DuckDBPyConnection]:
         # Look-ups share a few threads, so in a long stall their waits would add up.
-        self.flush(0 if self._writer.stalled_seconds() else LOOKUP_WAIT_SECONDS)
+        self.flush(0 if self._writer.stalled_seconds() else STALL_SECONDS)
         with self._as_store_error(), self._database.cursor() as db:
             yield db
 

@@ -24,7 +24,8 @@ BATCH_SECONDS = 1.0
 SMALL_BATCH_BYTES = 1 << 20
 SMALL_BATCH_SECONDS = 5.0
 """A batch below that size follows the one before by this long, unless a log or an alert waits for it."""
-STALL_SECONDS = 15.0
+STALL_SECONDS = 10.0
+"""A reader waits this long for the writer. A batch that takes longer is shown as a fault."""
 REST_SECONDS = 20.0
 REST_BYTES = 2 << 20
 """DuckDB keeps new rows in memory until a checkpoint. It gets one in a pause that follows this much work."""

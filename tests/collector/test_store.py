@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,18 @@ def test_a_cursor_sees_what_was_just_written(store):
     store.write([span()])
     with store.cursor() as db:
         assert db.execute("SELECT steps FROM runs").fetchall() == [(1,)]
+
+
+def test_a_cursor_waits_for_a_slow_batch(store):
+    busy = threading.Event()
+    store.subscribe(lambda records: busy.is_set() or (busy.set(), time.sleep(1)))
+    store.write([span("first")])
+    with suppress(StoreError):
+        store.flush(0)
+    assert busy.wait(30)
+    store.write([span("second")])
+    with store.cursor() as db:
+        assert db.execute("SELECT count(*) FROM runs").fetchall() == [(2,)]
 
 
 def test_content_is_stored_once_across_runs_and_restarts(tmp_path):
