@@ -57,7 +57,7 @@ class Engine:
             request = arrival.request
             if request.model:
                 arrival.price = self.prices.find(
-                    incoming.upstream, request.model, now_us, request.service_tier
+                    incoming.upstream, request.model, now_us, request.service_tier, request.regional
                 )
             findings.arrived(arrival)
         return arrival

@@ -3,7 +3,7 @@
 from loop_guard.arrival import Arrival, Hold
 from loop_guard.budgets.holds import LONGEST_REPLY_TOKENS, Quote, plan
 from loop_guard.budgets.ledger import TOTAL, Ledger, Meter
-from loop_guard.budgets.worst_case import Unpriced, WorstCases, in_its_region
+from loop_guard.budgets.worst_case import Unpriced, WorstCases
 from loop_guard.config.schema import Policy, Total
 from loop_guard.guards.verdict import Verdict
 from loop_guard.money import to_nusd
@@ -27,8 +27,7 @@ def project_meters(ledger: Ledger, policy: Policy, run: Run, now_us: int) -> lis
 
 def cost_if_lost(arrival: Arrival, hold: Hold) -> tuple[int, int | None]:
     """Output tokens and money to charge if we die before the call has ended."""
-    request = arrival.request
-    price = arrival.price and in_its_region(arrival.price, request)
+    request, price = arrival.request, arrival.price
     if price is None or not hold.nusd:
         return 0, price.worst_case(arrival.input_tokens, "")[0] if price else None
     tokens = min(hold.output_tokens, request.output_limit or LOST_REPLY_TOKENS)

@@ -1,4 +1,4 @@
-"""The most that a call can cost, as far as its request tells: region, other models, provider's tools."""
+"""The most that a call can cost, as far as its request tells: other models, and the provider's tools."""
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
@@ -19,10 +19,6 @@ class Unpriced(Struct):
     model: str
 
 
-def in_its_region(price: Price, request: Request) -> Price:
-    return (request.regional and price.of_another(request.model, request.service_tier, True)) or price
-
-
 class WorstCases:
     def __init__(self) -> None:
         self._hosted: dict[tuple[str, str, int], Hosted] = {}
@@ -31,7 +27,6 @@ class WorstCases:
         """Nano-dollars for the input, for the provider's tools, and for each token of output limit."""
         request = arrival.request
         sent = input_tokens, request.cache_write, arrival.media
-        price = in_its_region(price, request)
         nusd, token_nusd = price.worst_case(*sent)
         for model, tier in request.fallbacks:  # Every attempt can be billed in full.
             if (other := price.of_another(model or request.model, tier, request.regional)) is None:

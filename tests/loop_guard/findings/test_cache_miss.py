@@ -28,6 +28,17 @@ def test_a_time_in_the_system_prompt():
     assert found.cost_nusd == 20_000 * (CACHE_WRITE - CACHE_READ)
 
 
+def test_a_miss_in_a_region_is_priced_at_that_regions_rates():
+    costs = []
+    for region in ("global", "us"):
+        talk = Talk(model="claude-opus-4-6", inference_geo=region, system=system("10:15"))
+        talk.use(written=20_000, fresh=0)
+        talk.fields["system"] = system("10:16")
+        talk.use(written=20_100, fresh=0)
+        costs.append(talk.cost("cache_miss"))
+    assert costs[0] and costs[1] == pytest.approx(costs[0] * 1.1)
+
+
 @pytest.mark.parametrize(
     ("tools", "words"),
     [
