@@ -84,7 +84,8 @@ def _told(summary: "Summary") -> Iterator[str]:
     if summary.runs:
         work = f"{counted(summary.runs, 'run')} with {counted(summary.steps, 'step')}"
         about = "about " if summary.estimated_calls else ""
-        cost = "" if summary.cost_nusd is None else f" They cost {about}{dollars(summary.cost_nusd)}."
+        they = "It" if summary.runs == 1 else "They"
+        cost = "" if summary.cost_nusd is None else f" {they} cost {about}{dollars(summary.cost_nusd)}."
         yield f"Imported {work} into {', '.join(sorted(summary.projects))}.{cost}"
     else:
         yield "Imported nothing."

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from io import BufferedReader, TextIOWrapper
@@ -12,6 +13,8 @@ from proxy.wire.jsontext import load
 MAX_ROW_CHARS = 256 << 20
 """Of a line, or of a file that is one JSON document."""
 _TOO_LARGE = f"it is larger than {MAX_ROW_CHARS >> 20} MiB"
+_CR_BETWEEN_ROWS = re.compile(r"\r(?<=[}\]]\r)(?=\s*[{\[])")
+"""Anywhere else a bare CR belongs to its row: JSON allows one between any two tokens."""
 
 
 class Row(NamedTuple):
@@ -29,7 +32,7 @@ def read_rows(file: IO[bytes], name: str) -> Iterator[Row]:
     by_lines, number = name.removesuffix(".gz").endswith((".jsonl", ".ndjson")), 0
     try:
         source = _as_text(gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file)
-        while line := source.readline(MAX_ROW_CHARS + 1):
+        for line in _lines(source):
             number += 1
             if number == 1 and "\0" in line[:100]:
                 yield Row("the file", problem="it is not JSON text. If it is gzip, name it .gz")
@@ -52,12 +55,18 @@ def read_rows(file: IO[bytes], name: str) -> Iterator[Row]:
         yield Row(f"line {number + 1}", problem=f"the file cannot be read from here on: {error}")
 
 
+def _lines(source: TextIOWrapper) -> Iterator[str]:
+    while line := source.readline(MAX_ROW_CHARS + 1):
+        yield from [line] if len(line) > MAX_ROW_CHARS else _CR_BETWEEN_ROWS.split(line)
+
+
 def _as_text(file: Any) -> TextIOWrapper:
     """Windows PowerShell's `>` writes UTF-16."""
     buffered = file if hasattr(file, "peek") else BufferedReader(file)
     encoding = json.detect_encoding(buffered.peek(4)[:4])
     # Bad UTF-8 is another encoding, to be refused. Bad UTF-16 is half a character, as tools leave them.
-    return TextIOWrapper(buffered, encoding, "surrogateescape" if "utf-8" in encoding else "replace")
+    errors = "surrogateescape" if "utf-8" in encoding else "replace"
+    return TextIOWrapper(buffered, encoding, errors, newline="\n")
 
 
 def _parsed(text: str, place: str) -> Iterator[Row] | None:
@@ -95,7 +104,8 @@ def _fault(text: str, first_line: int | None) -> str:
         json.loads(text)
     except json.JSONDecodeError as error:
         line = f"line {first_line + error.lineno - 1}, " if first_line else ""
-        return f"it is not JSON ({line}column {error.colno}: {error.msg})"
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        return f"it is not JSON ({line}column {error.colno}: {cause})"
     except (RecursionError, ValueError):
         return "it is nested too deeply, or holds a number that is too long"
     return "it is null, or nested too deeply"

@@ -86,3 +86,10 @@ def test_half_a_character_in_utf16_costs_no_row():
 def test_a_file_that_is_not_text_is_named_once():
     [row] = read(gzip.compress(LINES * 100))
     assert "name it .gz" in row.problem
+
+
+def test_a_bare_cr_inside_a_row_does_not_end_it():
+    assert [row.value for row in read(LINES.replace(b": ", b":\r"))] == [ONE, TWO]
+    bad, good = read(b'{"messages": "a\rb"}\n' + json.dumps(TWO).encode())
+    assert bad.problem == "it is not JSON (column 16: Invalid control character)"
+    assert (good.place, good.value) == ("line 2", TWO)
