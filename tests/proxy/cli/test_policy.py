@@ -70,3 +70,10 @@ def test_check_finds_a_provider_that_has_no_prices(run, path):
     result = run("policy", "check")
     assert result.exit_code == 1
     assert 'Did you mean "anthropic"?' in result.stderr
+
+
+def test_no_list_of_models_is_not_shown_as_no_model(run):
+    run("init")
+    assert re.search(r"allowed_models +none \(any model\) +built in", run("policy", "show").stdout)
+    run("policy", "set", "defaults", "allowed_models", "[]")
+    assert re.search(r"allowed_models +\[\] \(no model\) +defaults", run("policy", "show").stdout)
