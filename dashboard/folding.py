@@ -1,5 +1,6 @@
 """The lines of a run's list: its steps, with cycles folded and guards' events in their places."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ from collector.queries.steps import Step, StepPage
 
 LONGEST_CYCLE = 5
 LEAST_LAPS = 3
+
+Shape = tuple[int, int, list[str]] | None
 
 
 @dataclass(kw_only=True)
@@ -28,7 +31,8 @@ def folded(page: StepPage, events: list[GuardEvent]) -> list[Step | Cycle | Guar
     opening = after.pop(0, [])
     lines: list[Step | Cycle | GuardEvent] = [] if page.offset else [*opening]
     steps, start = page.steps, 0
-    shapes = [_shape(step) for step in steps]
+    resumes = sorted(event.step for event in events if event.action == "resume")
+    shapes = [_shape(step, resumes) for step in steps]
     while start < len(steps):
         found = ((_laps(steps, shapes, start, length), length) for length in range(1, LONGEST_CYCLE + 1))
         laps, length = max(found, key=lambda cycle: cycle[0] * cycle[1])
@@ -39,13 +43,14 @@ def folded(page: StepPage, events: list[GuardEvent]) -> list[Step | Cycle | Guar
     return lines
 
 
-def _shape(step: Step) -> tuple[int, list[str]] | None:
+def _shape(step: Step, resumes: list[int]) -> Shape:
+    """A resume starts the count of repeats afresh, so no step after one is like a step before it."""
     if not step.tools or step.call.new_turn:
         return None
-    return step.call.agent, sorted(tool.name for tool in step.tools)
+    return step.call.agent, bisect_left(resumes, step.call.step), sorted(tool.name for tool in step.tools)
 
 
-def _laps(steps: list[Step], shapes: list[tuple[int, list[str]] | None], start: int, length: int) -> int:
+def _laps(steps: list[Step], shapes: list[Shape], start: int, length: int) -> int:
     first, end = shapes[start : start + length], start + length
     if None in first:
         return 0

@@ -32,3 +32,14 @@ def test_a_stop_before_the_first_step_is_listed(store):
     scene = Scene(store)
     scene.event("stop", "daily_budget_usd")
     assert outline(scene) == ["stop"]
+
+
+def test_no_cycle_spans_a_resume_so_its_count_is_that_of_the_stop(store):
+    scene = Scene(store)
+    scene.step("list")
+    for first in (2, 7):
+        for lap in range(5):
+            scene.step("read", repeats=first if lap else 0)
+        scene.event("stop", "no_progress")
+        scene.event("resume", "human")
+    assert outline(scene) == [1, (2, ["read"], 5), "stop", "resume", (7, ["read"], 5), "stop", "resume"]
