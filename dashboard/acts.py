@@ -64,7 +64,8 @@ async def stop_run(using: Services, trace_id: str, via: Via) -> None:
     await using.control.stop(run.trace_id, run.project, via)
 
 
-async def resume_run(using: Services, trace_id: str, via: Via, grant: Grant) -> None:
+async def resume_run(using: Services, trace_id: str, via: Via, grant: Grant) -> Run:
+    """Gives the run as it was before."""
     run = await to_thread(run_head, using.store, trace_id)
     # Whoever grants $2 to a run with no budget takes it to be held to that, and it would be held to nothing.
     limited = {limit.key for limit in run_limits(run, using.policy_file.config)}
@@ -76,6 +77,7 @@ async def resume_run(using: Services, trace_id: str, via: Via, grant: Grant) -> 
     await using.control.resume(
         run.trace_id, run.project, via, to_nusd(grant.granted_usd), grant.granted_steps
     )
+    return run
 
 
 async def delete_run(using: Services, trace_id: str, via: Via) -> DeletedRun:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from collector.queries.run import Run
 from loop_guard.calls import ToolCall
 from loop_guard.config.schema import Config
 
@@ -86,6 +87,9 @@ class Control(Protocol):
     async def resume(
         self, trace_id: str, project: str, via: Via, granted_nusd: int = 0, granted_steps: int = 0
     ) -> None: ...
+
+    async def obstacle(self, stopped: Run) -> str:
+        """What is still in the way of a run just resumed, in words. `stopped` is how it was before."""
 
     async def delete(self, trace_id: str, project: str, via: Via) -> None: ...
 

@@ -1,10 +1,14 @@
 """Views of what the running proxy holds: budgets, stops, held calls and faults."""
 
+from asyncio import to_thread
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from collector.clock import now_us
 from collector.queries.reading import moment
+from collector.queries.refusals import dearest_refusals
+from collector.store import Store
 from dashboard.control import Meter
 from dashboard.services import Services, Using
 from loop_guard.money import to_usd
@@ -14,7 +18,10 @@ _LEAST_ELAPSED_US = 60_000_000
 
 @dataclass(kw_only=True)
 class Budget:
-    """`runs_out_at` follows the mean rate since the period began, and is null if the reset comes first."""
+    """`runs_out_at` follows the mean rate since the period began, and is null if the reset comes first.
+
+    `refused_usd` is what a stopped run's call needs, while that is more than the budget has left.
+    """
 
     project: str
     key: str
@@ -24,6 +31,7 @@ class Budget:
     left_usd: float
     resets_at: datetime
     runs_out_at: datetime | None
+    refused_usd: float | None
 
 
 @dataclass(kw_only=True)
@@ -66,11 +74,15 @@ class Status:
 
 
 async def budgets(using: Using) -> list[Budget]:
-    meters = await using.control.budgets()
-    return [budget(meter, now_us()) for meter in meters if meter.resets_us]
+    return await to_thread(read_budgets, using.store, await using.control.budgets())
 
 
-def budget(meter: Meter, at_us: int) -> Budget:
+def read_budgets(store: Store, meters: Sequence[Meter]) -> list[Budget]:
+    needed = dearest_refusals(store, {(meter.project, meter.key): meter.starts_us for meter in meters})
+    return [budget(m, now_us(), needed.get((m.project, m.key), 0)) for m in meters if m.resets_us]
+
+
+def budget(meter: Meter, at_us: int, needed_nusd: int = 0) -> Budget:
     left = max(0, meter.limit_nusd - meter.spent_nusd)
     elapsed_us = max(at_us - meter.starts_us, _LEAST_ELAPSED_US)
     out_us = at_us + left * elapsed_us // meter.spent_nusd if meter.spent_nusd > 0 else meter.resets_us
@@ -83,6 +95,7 @@ def budget(meter: Meter, at_us: int) -> Budget:
         left_usd=to_usd(max(0, left - meter.held_nusd)),
         resets_at=moment(meter.resets_us),
         runs_out_at=moment(out_us) if out_us < meter.resets_us else None,
+        refused_usd=to_usd(needed_nusd) if needed_nusd > left else None,
     )
 
 

@@ -27,6 +27,13 @@ class Halts:
     halts: list[live.WideStop]
 
 
+@dataclass(kw_only=True)
+class ResumedRun(Run):
+    """`obstacle` says what is still in the way of the run's next call."""
+
+    obstacle: str
+
+
 @router.post("/runs/{trace_id}/stop")
 async def stop_run(using: Using, via: Caller, trace_id: TraceId) -> Run:
     """Streams in progress end at once. The stop lasts until the run is resumed."""
@@ -35,9 +42,12 @@ async def stop_run(using: Using, via: Caller, trace_id: TraceId) -> Run:
 
 
 @router.post("/runs/{trace_id}/resume")
-async def resume_run(using: Using, via: Caller, trace_id: TraceId, grant: acts.Grant | None = None) -> Run:
-    await acts.resume_run(using, trace_id, via, grant or acts.Grant())
-    return await to_thread(run_head, using.store, trace_id)
+async def resume_run(
+    using: Using, via: Caller, trace_id: TraceId, grant: acts.Grant | None = None
+) -> ResumedRun:
+    before = await acts.resume_run(using, trace_id, via, grant or acts.Grant())
+    run = await to_thread(run_head, using.store, trace_id)
+    return ResumedRun(**vars(run), obstacle=await using.control.obstacle(before))
 
 
 @router.post("/projects/{project:path}/{act}")

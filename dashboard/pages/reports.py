@@ -43,6 +43,7 @@ def overview_page(
         view=view,
         chart=spend_chart(view.spend, frame.zone),
         budgets=budgets,
+        policy_of=using.policy_file.config.policy,
         projects=projects,
         period=period,
         by=by,

@@ -20,14 +20,14 @@ def budgets(as_json: JsonOption = False, config: ConfigOption = None, data_dir: 
 
     def stored(store: "Store") -> object:
         from collector.clock import now_us
-        from dashboard.live import budget
+        from dashboard.live import read_budgets
         from loop_guard.budgets.ledger import LONGEST_US, Ledger
         from proxy.cli.policy import loaded
 
         now = now_us()
         ledger = Ledger(store.spend_since(now - LONGEST_US))
         meters = ledger.all_meters(loaded(config, must_exist=config is not None).config, now)
-        return {"budgets": [budget(meter, now) for meter in meters]}
+        return {"budgets": read_budgets(store, meters)}
 
     with server_or_store(used_data_path(data_dir)) as source:
         if config and isinstance(source, Remote) and source.addresses.config != str(config_path(config)):

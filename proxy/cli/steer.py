@@ -16,16 +16,6 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="An id, its star
 ProjectOption = Annotated[str, typer.Option(metavar="P", help="A whole project, in the place of a run.")]
 AllOption = Annotated[bool, typer.Option("--all", help="Every project, in the place of a run.")]
 
-_GRANT_FOR = {"run_budget_usd": "--budget USD", "max_steps": "--steps N"}
-_LIFTED_BY_A_RESUME = (
-    "human",
-    "tools",
-    "no_progress",
-    "max_turn_steps",
-    "max_tool_failures",
-    "max_run_seconds",
-)
-
 
 def stop(
     run: RunArgument = "",
@@ -69,21 +59,14 @@ def resume(
         typer.echo(f"Resumed {_name('', project)}.")
         return
     before = server.get(scope, limit=1)
-    trace_id, rule = before["trace_id"], before["stop_reason"]
-    server.request(
-        "POST", f"/api/runs/{trace_id}/resume", json={"granted_usd": budget, "granted_steps": steps}
-    )
+    trace_id, grant = before["trace_id"], {"granted_usd": budget, "granted_steps": steps}
+    obstacle = server.request("POST", f"/api/runs/{trace_id}/resume", json=grant).json()["obstacle"]
     if before["state"] != "stopped":
         granted = " The grant was added." if budget or steps else ""
         typer.echo(f"Run {trace_id[:12]} was not stopped: its state is {before['state']}.{granted}")
         return
-    typer.echo(f"Resumed {_name(trace_id, '')}. It goes on when the agent sends its call again.")
-    stops = [event for event in before["events"] if event["action"] == "stop"]
-    if rule.endswith("_budget_usd") and stops and not stops[-1]["needed_usd"]:
-        typer.echo(printable(f"It will stop again, even with more money: {stops[-1]['message']}"))
-    elif rule not in _LIFTED_BY_A_RESUME and not {"run_budget_usd": budget, "max_steps": steps}.get(rule):
-        grant = f", or resume with {_GRANT_FOR[rule]}" if rule in _GRANT_FOR else ""
-        typer.echo(f"{rule} stopped it, and will again unless you raise that{grant}.")
+    outlook = obstacle or "It goes on when the agent sends its call again."
+    typer.echo(printable(f"Resumed {_name(trace_id, '')}. {outlook}"))
 
 
 def handoff(run: RunArgument, as_json: JsonOption = False, data_dir: DataDirOption = None) -> None:

@@ -32,6 +32,9 @@ class FakeControl:
     async def resume(self, *arguments):
         self.acts.append(("resume", *arguments))
 
+    async def obstacle(self, stopped):
+        return ""
+
     async def decide(self, id, approve, via):
         self.acts.append(("decide", id, approve, via))
         return any(held.id == id for held in self.held)

@@ -14,13 +14,61 @@ async def test_the_command_in_a_refusal_lets_the_run_go_on(proxy, provider):
     provider.play(Turn(calls=[("look", {})], output_tokens=6600), Turn("Done."))
     agent = Agent(proxy)
     got = await agent.loop()
-    assert "will again unless" in (await command(proxy, "resume", "last"))[1]
+    assert "will stop again" in (await command(proxy, "resume", "last"))[1]
     for option in ("--steps", "--budget"):
         words = re.search(r"`loop-guard (.*?)`", got.error.replace("\u2060", ""))[1].split()
         code, output = await command(proxy, *words[:-1], "1")
-        assert (words[-2], code, "will again" in output) == (option, 0, False)
+        assert (words[-2], code, "will stop again" in output) == (option, 0, False)
         got = await agent.step()
     assert (got.status, len(agent.trace_ids)) == (200, 1)
+
+
+@pytest.mark.parametrize("front", ["reverse", "cluster"])
+@pytest.mark.parametrize(
+    ("table", "key", "low", "high"),
+    [
+        ("defaults", "max_steps", "1", "2"),
+        ("defaults", "run_budget_usd", "0.1", "1"),
+        ("defaults", "daily_budget_usd", "0.1", "1"),
+        ("total", "monthly_budget_usd", "0.1", "1"),
+        ("defaults", "allowed_models", '["other"]', '["*"]'),
+    ],
+)
+async def test_resume_warns_only_while_the_limit_is_in_the_way(proxy, provider, table, key, low, high):
+    provider.play(Turn(calls=[("look", {})], output_tokens=6600), Turn("Done."))
+    agent = Agent(proxy, run="job")
+    proxy.set_policy(f"[{table}]\n{key} = {low}")
+    await agent.loop()
+    for value, status in ((low, 403), (high, 200)):
+        proxy.set_policy(f"[{table}]\n{key} = {value}")
+        await proxy.server.control.budgets()  # a hub first takes in what its proxies have recorded
+        output = (await command(proxy, "resume", "last"))[1]
+        warned = "will stop again" in output and key in output
+        assert (warned, "It goes on" in output) == (status == 403, status == 200)
+        assert (await agent.step()).status == status
+
+
+@pytest.mark.parametrize(
+    ("policy", "grant", "words"),
+    [
+        ("run_budget_usd = 0.1", ["--budget", "0.0001"], "will stop again"),
+        ("max_turn_steps = 1", [], "It goes on"),
+        ("max_turn_steps = 1\nmax_steps = 1", [], "will stop again. The run has taken 1 step"),
+        ("max_run_tokens = 6000", [], "will stop again"),
+    ],
+)
+async def test_resume_judges_the_run_as_it_is_afterwards(proxy, provider, policy, grant, words):
+    proxy.set_policy(f"[defaults]\n{policy}")
+    provider.play(Turn(calls=[("look", {})], output_tokens=6600), Turn("Done."))
+    await Agent(proxy).loop()
+    assert words in (await command(proxy, "resume", "last", *grant))[1]
+
+
+async def test_resume_promises_nothing_for_a_call_that_was_too_large(proxy):
+    proxy.set_policy("[defaults]\nmax_run_tokens = 1")
+    await Agent(proxy).step()
+    output = (await command(proxy, "resume", "last"))[1]
+    assert "max_run_tokens is 1" in output and "It goes on" not in output
 
 
 @pytest.mark.parametrize(
