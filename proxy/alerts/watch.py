@@ -11,6 +11,7 @@ import msgspec
 from collector.clock import now_us
 from collector.imports import live_only
 from collector.store import Store, StoreError
+from collector.writer import STALL_SECONDS
 from loop_guard.config.file import replace_file
 from loop_guard.config.schema import Webhook
 from loop_guard.engine import Engine
@@ -26,6 +27,7 @@ LONGEST_RETRY_S = 300.0
 LONGEST_RETRY_AFTER_S = 3600.0
 GIVE_UP_US = 24 * 3600 * 1_000_000
 CLOSING_S = 2.0
+"""At shutdown, for alerts on their way. One that takes longer is sent again at the next start."""
 
 
 @asynccontextmanager
@@ -38,7 +40,7 @@ async def alerting(engine: Engine, store: Store, dashboard_url: str) -> AsyncIte
     finally:
         if engine.config.alerts:
             with suppress(StoreError):
-                await asyncio.to_thread(store.flush, CLOSING_S)
+                await asyncio.to_thread(store.flush, STALL_SECONDS)
         watch.close()
         await looking
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import time
 
 import pytest
 from aiohttp import web
 from standardwebhooks import Webhook
 
 from collector.journal import Journal
+from collector.writer import Writer
 from proxy.alerts import watch
 from tests.support.agent import Agent
 from tests.support.people import APPROVE, decide, held, refunding
@@ -22,7 +24,7 @@ NO_STEPS = "[defaults]\nmax_steps = 0\n"
 def quick(monkeypatch):
     monkeypatch.setattr(watch, "FIRST_RETRY_S", 0.005)
     monkeypatch.setattr(watch, "LOOK_S", 0.02)
-    monkeypatch.setattr(watch, "CLOSING_S", 0.2)
+    monkeypatch.setattr(watch, "CLOSING_S", 60)
 
 
 async def all_types(proxy, receiver):
@@ -135,7 +137,10 @@ async def test_a_refusal_or_a_redirect_is_final_and_holds_up_no_later_alert(prox
     assert f"given up: it answered {status}" in caplog.text
 
 
-async def test_a_silent_receiver_delays_no_call_and_gets_its_alert_after_a_restart(proxy, receiver):
+async def test_a_silent_receiver_delays_no_call_and_gets_its_alert_after_a_restart(
+    proxy, receiver, monkeypatch
+):
+    monkeypatch.setattr(watch, "CLOSING_S", 0)
     receiver.server.script = lambda seen: asyncio.Event().wait()
     proxy.set_policy("[projects.shop]\nmax_steps = 0\n" + receiver.table())
     await Agent(proxy, project="shop").step()
@@ -153,3 +158,17 @@ async def test_a_missing_secret_is_logged_at_once_and_nothing_goes_unsigned(prox
     await Agent(proxy).step()
     await proxy.stop()
     assert receiver.seen == []
+
+
+async def test_a_stop_in_a_slow_last_batch_is_told(proxy, receiver, monkeypatch):
+    def slow(*arguments, commit=Writer._commit, **options):
+        time.sleep(0.5)
+        commit(*arguments, **options)
+
+    proxy.set_policy(NO_STEPS + receiver.table())
+    with monkeypatch.context() as patch:
+        patch.setattr(watch, "CLOSING_S", 0)
+        patch.setattr(Writer, "_commit", slow)
+        await Agent(proxy).step()
+        await proxy.restart()
+    assert set(await all_types(proxy, receiver)) == {"run.stopped"}
