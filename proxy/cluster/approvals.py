@@ -21,7 +21,9 @@ from proxy.cluster.runs import SharedRuns
 from proxy.refusals import Answer, refusal, withheld
 from proxy.wire.base import Wire
 
-LISTING_S = 1.0
+LISTING_S = 5.0
+HURRIED_LISTING_S = 1.0
+"""Every page has the list, so a server that has missed one is not waited for as long until it answers."""
 _LAPSED = Verdict(
     rule="tools", action="wait", message="The proxy that held the reply lost touch with its cluster."
 )
@@ -44,8 +46,9 @@ class SharedApprovals(Approvals):
         post.handlers |= {"waiting": self._list, "decide": self._decide, "join": self._join}
 
     async def waiting_anywhere(self) -> list[Approval]:
+        within_s = LISTING_S if self._post.all_answered.get("waiting", True) else HURRIED_LISTING_S
         try:
-            lists = await self._post.ask(ALL, "waiting", list[Approval], within_s=LISTING_S)
+            lists = await self._post.ask(ALL, "waiting", list[Approval], within_s=within_s)
         except StoreError:
             return self.waiting()
         return sorted([shown for listed in lists for shown in listed], key=lambda shown: shown.since_us)

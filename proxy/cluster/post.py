@@ -40,6 +40,8 @@ class Post:
         self.listening = asyncio.Event()
         self.on_gap: Callable[[], object] | None = None
         """Called when news may have been missed."""
+        self.all_answered: dict[str, bool] = {}
+        """By topic, of the latest question."""
         self._redis, self._channel = redis, channel
         # Channels, unlike keys, are common to all of a server's databases.
         self._prefix = f"loop-guard:{redis.connection_pool.connection_kwargs.get('db', 0)}:"
@@ -65,6 +67,7 @@ class Post:
                         if letter.kind == "error":
                             raise StoreError(msgpack.decode(letter.body))
                         answers.append(msgpack.decode(letter.body, type=kind))
+            self.all_answered[topic] = len(answers) == asked
             return answers
         finally:
             del self._answers[number]

@@ -8,6 +8,7 @@ from contextlib import suppress
 import aiohttp
 import pytest
 
+from proxy.cluster import approvals
 from tests.support.agent import Agent
 from tests.support.cluster import LEASE_S, PASSWORD, Hub
 from tests.support.people import audit
@@ -329,6 +330,36 @@ async def held_on(node, cluster, provider):
     (shown,) = await until(node.member.pipeline.approvals.waiting)
     await node.member.sync()
     return call, shown
+
+
+async def test_a_slow_proxys_held_reply_is_listed_and_a_frozen_proxy_is_waited_for_once(
+    cluster, provider, monkeypatch
+):
+    call, shown = await held_on(cluster.nodes[0], cluster, provider)
+    handlers, thawed = cluster.nodes[0].member.post.handlers, asyncio.Event()
+
+    async def slow(answer=handlers["waiting"]):
+        await thawed.wait()
+        await asyncio.sleep(0.2)
+        return await answer()
+
+    async def listed():
+        return [held["id"] for held in (await cluster.api("/api/approvals")).json["approvals"]]
+
+    handlers["waiting"] = slow
+    monkeypatch.setattr(approvals, "HURRIED_LISTING_S", 0.01)
+    thawed.set()
+    assert await listed() == [shown.id]
+    thawed.clear()
+    for patience_s in (0.01, 600):
+        monkeypatch.setattr(approvals, "LISTING_S", patience_s)
+        assert await listed() == []
+    thawed.set()
+    monkeypatch.setattr(approvals, "HURRIED_LISTING_S", 600)
+    assert await listed() == [shown.id]
+    monkeypatch.setattr(approvals, "HURRIED_LISTING_S", 0.01)
+    assert await listed() == [shown.id]
+    call.cancel()
 
 
 async def decisions(cluster, shown):
