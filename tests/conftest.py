@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from tests.support import forward
@@ -16,6 +18,7 @@ BOTH_FRONT_ENDS = (
 """The files in tests/proxy whose tests run a second time through the forward proxy, where it is installed."""
 ALSO_IN_A_CLUSTER = ("test_pipeline", "test_no_progress", "test_control")
 """The files whose tests run again with their calls dealt out to two proxies that share a real Redis."""
+HOUR_MARGIN_S = 30
 
 
 def pytest_generate_tests(metafunc):
@@ -27,6 +30,13 @@ def pytest_generate_tests(metafunc):
         fronts.append("cluster")
     if len(fronts) > 1 and "unstarted" in metafunc.fixturenames:
         metafunc.parametrize("front", fronts)
+
+
+@pytest.fixture(autouse=True)
+def within_one_hour():
+    """A budget's hour, day and month begin at the top of an hour, so no test starts just before one."""
+    if (left_s := -time.time() % 3600) < HOUR_MARGIN_S:
+        time.sleep(left_s)
 
 
 @pytest.fixture

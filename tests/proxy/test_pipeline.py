@@ -10,6 +10,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from collector.clock import now_us
 from tests.support.agent import PATHS, Agent, ask
 from tests.support.replies import APIS, Turn, responses
 from tests.support.server import MODEL, spans, until
@@ -148,8 +149,11 @@ async def test_after_mixed_failures_nothing_is_held_and_spend_is_the_sum_of_the_
 
 @pytest.mark.parametrize("api", ["chat", "anthropic"])
 @pytest.mark.parametrize("limit", ["max_response_bytes = 3000", "max_run_seconds = 0.3"])
-async def test_a_stream_is_ended_visibly_and_charged(proxy, provider, limit, api):
+async def test_a_stream_is_ended_visibly_and_charged(proxy, provider, monkeypatch, limit, api):
     proxy.set_policy(f"[defaults]\n{limit}")
+    if "seconds" in limit:  # the call's clock stands still until the stream is well under way
+        began_us = now_us()
+        monkeypatch.setattr("proxy.call.now_us", lambda: now_us() if len(received) > 3000 else began_us)
 
     async def endless(seen):
         reply, events = await seen.open_stream(), seen.events(Turn("more and more"))

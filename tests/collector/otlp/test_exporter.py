@@ -219,7 +219,7 @@ def test_a_sub_agent_is_under_its_tool_call_if_that_has_a_span(store):
     store.write(
         [r.ToolSpan(*HEAD, span_id(1), name="delegate"), r.Finding(*HEAD, "waste", excerpt="private")]
     )
-    exporter.close()
+    exporter.close(60)
     by_id = {item.context.span_id: item for item in sender.get_finished_spans()}
     assert {item.name: item.parent and by_id[item.parent.span_id].name for item in by_id.values()} == {
         "invoke_agent": None,
@@ -286,5 +286,5 @@ async def test_a_call_with_a_huge_input_keeps_its_latest_messages_and_fits_too(u
 def test_a_parent_from_traceparent_is_marked_as_remote(store):
     exporter = exporting(store, sender := InMemorySpanExporter())
     store.write([r.RunOpened(*HEAD, parent_span_id=span_id(7)), span(TRACE, span_id=span_id(1))])
-    exporter.close()
+    exporter.close(60)
     assert [item.parent.is_remote for item in sender.get_finished_spans()] == [False, True]

@@ -84,7 +84,7 @@ async def test_a_full_disk_asks_for_a_retry_which_is_stored_once(proxy, monkeypa
 async def test_a_body_that_is_slow_gets_a_status_that_clients_retry(proxy, monkeypatch):
     async def slowly():
         yield b"{"
-        await asyncio.sleep(0.3)
+        await asyncio.Event().wait()
 
     monkeypatch.setattr("dashboard.api.traces.BODY_S", 0.05)
     got = await post(proxy, slowly(), JSON)

@@ -1,12 +1,20 @@
 import pytest
 
-from tests.support.cluster import unstarted_cluster
+from tests.support.cluster import LEASE_S, unstarted_cluster
 from tests.support.server import client_session
 
 
 @pytest.fixture
-async def unstarted(tmp_path, provider):
-    async with client_session() as http, unstarted_cluster(tmp_path, provider, http) as cluster:
+def lease_s():
+    return LEASE_S
+
+
+@pytest.fixture
+async def unstarted(tmp_path, provider, lease_s):
+    async with (
+        client_session() as http,
+        unstarted_cluster(tmp_path, provider, http, lease_s=lease_s) as cluster,
+    ):
         yield cluster
 
 

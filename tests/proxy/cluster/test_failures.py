@@ -109,7 +109,9 @@ async def test_kill_9_of_a_proxy_under_load(unstarted, provider):
     assert not doomed.data_dir.exists()
 
 
+@pytest.mark.parametrize("lease_s", [60])
 async def test_kill_9_of_the_hub_under_load(unstarted, provider):
+    """This hub is a process, and would take the proxies for dead if the test's own process paused."""
     cluster = unstarted
     cluster.write_policy(BUDGET)
     await asyncio.gather(cluster.spawn(), *[node.start() for node in cluster.nodes])
@@ -130,7 +132,7 @@ async def test_kill_9_of_redis_with_its_append_only_file_under_load(cluster, pro
     load = Load(cluster)
     await load.more()
     await cluster.redis.kill()
-    await asyncio.sleep(0.2)
+    await until(lambda: all(node.member.channel.problem for node in cluster.nodes))
     await cluster.redis.start()
     await load.more()
     assert await load.audit() == (0, 0)
@@ -171,8 +173,8 @@ async def test_a_silent_proxys_hold_expires_and_its_call_is_charged_once(unstart
     go = held_back(provider)
     call = asyncio.create_task(Agent(silent, fields=SHORT).step())
     await until(lambda: provider.seen)
-    silent.process.send_signal(signal.SIGSTOP)
     held_usd = (await cluster.budget())["held_usd"]
+    silent.process.send_signal(signal.SIGSTOP)
 
     async def charged():
         return (await cluster.budget())["spent_usd"]
