@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from itertools import islice
 from math import isfinite
-from threading import Event
 from typing import Any
 
 from duckdb import DuckDBPyConnection
@@ -27,14 +26,11 @@ class Batcher:
 
     def __init__(self) -> None:
         self._contents = contents.Index()
-        self._runs = Seen(1e-5)
+        self._runs = Seen("SELECT trace_id FROM runs", 1e-5)
+        self.filters = self._runs, self._contents.prefixes
+        """Until they are loaded, each batch scans the store."""
         self._recent: dict[str, Tally] = {}
         self._counting = Counting()
-
-    def load(self, db: DuckDBPyConnection, cancelled: Event) -> None:
-        """From any thread. Until it is done, each batch scans the store."""
-        self._runs.load(db, "SELECT trace_id FROM runs", cancelled)
-        self._contents.load(db, cancelled)
 
     def forget(self) -> None:
         self._recent.clear()

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from threading import Event
 from typing import Any
 
 import zstandard
@@ -74,12 +73,9 @@ class Index:
     """Tells which messages the table lacks, nearly always with no scan, whose cost grows with the store."""
 
     def __init__(self) -> None:
-        self._prefixes = Seen(1e-5)
+        self.prefixes = Seen("SELECT key_prefix FROM contents", 1e-5)
         self._found: set[bytes] = set()
         """Keys that came again, as a system prompt does with each run."""
-
-    def load(self, db: DuckDBPyConnection, cancelled: Event) -> None:
-        self._prefixes.load(db, "SELECT key_prefix FROM contents", cancelled)
 
     def forget(self) -> None:
         """After rows have been deleted or rolled back."""
@@ -95,11 +91,11 @@ class Index:
             key, size_bytes = content.key, len(content.body)
             if key not in rows and key not in self._found and size_bytes <= MAX_CONTENT_BYTES:
                 rows[key] = ContentRow(seq, content.trace_id, key_prefix(key), key, size_bytes, content.body)
-        doubtful = self._prefixes.among([row.key_prefix for row in rows.values()])
+        doubtful = self.prefixes.among([row.key_prefix for row in rows.values()])
         for key in _locate(db, [key for key, row in rows.items() if row.key_prefix in doubtful]):
             self._found.add(key)
             del rows[key]
-        self._prefixes.add([row.key_prefix for row in rows.values()])
+        self.prefixes.add([row.key_prefix for row in rows.values()])
         _pack([row for row in rows.values() if row.size_bytes >= _PACKED_FROM_BYTES])
         return [
             part

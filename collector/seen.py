@@ -10,21 +10,27 @@ _FIRST_CAPACITY = 1 << 16
 
 
 class Seen:
-    """Bloom filters, each twice the size of the one before, so that a full one is never added to."""
+    """Bloom filters, each twice the size of the one before, so that a full one is never added to.
 
-    def __init__(self, false_rate: float) -> None:
-        self._false_rate = false_rate
+    None can forget. So once they have outgrown what was loaded, they are made again from what is stored.
+    """
+
+    def __init__(self, query: str, false_rate: float) -> None:
+        """`query` gives the stored items as one column. Until they are loaded, every answer is yes."""
+        self._query, self._false_rate = query, false_rate
         self._capacity = self._room = _FIRST_CAPACITY
         self._filters = [Bloom(self._capacity, false_rate)]
-        self._loaded = False
+        self._loaded_items: int | None = None
         self._lock = Lock()
+
+    @property
+    def is_outgrown(self) -> bool:
+        return self._capacity > max(self._loaded_items or 0, _FIRST_CAPACITY)
 
     def add(self, items: Collection[Hashable]) -> None:
         with self._lock:
             if self._room <= 0:
-                self._capacity *= 2
-                self._room = self._capacity
-                self._filters.append(Bloom(self._capacity, self._false_rate))
+                self._begin_filter(self._capacity * 2)
             self._room -= len(items)
             self._filters[-1].update(items)
 
@@ -35,19 +41,25 @@ class Seen:
 
     def among(self, items: Collection[Hashable]) -> set[Hashable]:
         """Those of the items that it may have seen."""
-        if not self._loaded:
+        if self._loaded_items is None:
             return set(items)
         return {item for bloom in self._filters for item in items if item in bloom}
 
     def __contains__(self, item: Hashable) -> bool:
         return bool(self.among((item,)))
 
-    def load(self, db: DuckDBPyConnection, query: str, cancelled: Event) -> None:
-        """Adds the one column of `query`. Until that is done, every answer is yes."""
+    def set_aside(self) -> int:
+        """Later items go to a new filter. Returns how many filters hold the earlier ones."""
+        with self._lock:
+            self._begin_filter(_FIRST_CAPACITY)
+            return len(self._filters) - 1
+
+    def load(self, db: DuckDBPyConnection, cancelled: Event, replaced: int = 0) -> None:
+        """`replaced` is from `set_aside`. All that was added before that must have been stored."""
         db.begin()
-        [(count,)] = db.execute(f"SELECT count(*) FROM ({query})").fetchall()
+        [(count,)] = db.execute(f"SELECT count(*) FROM ({self._query})").fetchall()
         stored = Bloom(count + 1, self._false_rate)
-        db.execute(query)
+        db.execute(self._query)
         while rows := db.fetchmany(4096):
             if cancelled.is_set():
                 db.execute("ROLLBACK")
@@ -55,5 +67,9 @@ class Seen:
             stored.update([row[0] for row in rows])
         db.commit()
         with self._lock:
-            self._filters = [stored, *self._filters]
-        self._loaded = True
+            self._filters = [stored, *self._filters[replaced:]]
+        self._loaded_items = count
+
+    def _begin_filter(self, capacity: int) -> None:
+        self._capacity = self._room = capacity
+        self._filters.append(Bloom(capacity, self._false_rate))

@@ -52,7 +52,8 @@ class Health(Struct, frozen=True):
 class Store:
     def __init__(self, data_dir: Path) -> None:
         self.data_dir = data_dir
-        self._runs, self._links = Seen(1e-4), Seen(1e-4)
+        self._runs = Seen("SELECT trace_id FROM runs", 1e-4)
+        self._links = Seen("SELECT unnest(links) FROM model_spans", 1e-4)
         self._closed = Flag()
         self._cache_until_s = 0.0
         with ExitStack() as stack, self._as_store_error():
@@ -84,18 +85,18 @@ class Store:
         """Once this returns, the whole group survives `kill -9`. On `OSError`, see `Intake`."""
         if self._closed.is_set():
             raise OSError("The store is closed")
-        trace_id, awaited = "", False
-        for record in records:
-            if type(record) is ModelSpan:
-                self._links.add(record.links)
-            elif type(record) in _AWAITED:
-                awaited = True
-            if record.trace_id != trace_id:
-                trace_id = record.trace_id
-                self._runs.add_new(trace_id)
         try:
             self._intake.write(records)
-        finally:
+        finally:  # only now, so that a flush covers all that the filters have
+            trace_id, awaited = "", False
+            for record in records:
+                if type(record) is ModelSpan:
+                    self._links.add(record.links)
+                elif type(record) in _AWAITED:
+                    awaited = True
+                if record.trace_id != trace_id:
+                    trace_id = record.trace_id
+                    self._runs.add_new(trace_id)
             self._writer.wake(awaited)
 
     def flush(self, timeout_seconds: float | None = None) -> None:
@@ -141,8 +142,7 @@ class Store:
 
     def load_run(self, trace_id: str) -> list[Record]:
         """All of a run's records but `Content`, `CallStarted` and `ReportedSpan`, in the order of writing."""
-        if not self._write_held():  # without them, the run would seem to have spent less
-            raise StoreError(f"The store in {self.data_dir} cannot be written: {self._intake.last_error}")
+        self._need_held_written()  # without them, the run would seem to have spent less
         with self._current() as db:
             return reading.load_run(db, trace_id)
 
@@ -221,12 +221,16 @@ class Store:
         with self._current() as db, copies.copy_of(db, target) as copy:
             copy.replace(target)
 
-    def _write_held(self) -> bool:
-        """Whether the journal now has all that a full disk kept in memory."""
+    def _write_held(self) -> None:
+        """Offers the journal what a full disk kept in memory."""
         if self._intake.holds_records:
             with suppress(OSError):
                 self.write([])
-        return not self._intake.holds_records
+
+    def _need_held_written(self) -> None:
+        self._write_held()
+        if self._intake.holds_records:
+            raise StoreError(f"The store in {self.data_dir} cannot be written: {self._intake.last_error}")
 
     @contextmanager
     def _current(self) -> Iterator[DuckDBPyConnection]:
@@ -252,18 +256,24 @@ class Store:
             self.flush()
 
     def _keep_house(self) -> None:
-        self._load_filters()
+        filters = self._runs, self._links, *self._writer.batcher.filters
+        for seen in filters:
+            self._load(seen, again=False)
         while not self._closed.is_set():
+            for seen in filters:
+                if seen.is_outgrown:
+                    self._load(seen, again=True)
             if time.monotonic() > self._cache_until_s:
                 with suppress(duckdb.Error):  # the writer reports a store that is broken
                     self._database.drop_cache()
             self._closed.wait(TIDY_SECONDS)
 
-    def _load_filters(self) -> None:
+    def _load(self, seen: Seen, *, again: bool) -> None:
         try:
+            if replaced := seen.set_aside() if again else 0:
+                self._need_held_written()
+                self.flush()
             with self._database.cursor() as db:
-                self._runs.load(db, "SELECT trace_id FROM runs", self._closed)
-                self._links.load(db, "SELECT unnest(links) FROM model_spans", self._closed)
-                self._writer.batcher.load(db, self._closed)
-        except duckdb.Error as error:
-            log.warning("Look-ups will be slower until the next start. %s", first_line(error))
+                seen.load(db, self._closed, replaced)
+        except (duckdb.Error, StoreError) as error:
+            log.warning("Look-ups may be slower for a time. %s", first_line(error))

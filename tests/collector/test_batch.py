@@ -1,7 +1,5 @@
-from threading import Event
-
 from collector import batch, contents
-from tests.support.stored import content, query, span, texts
+from tests.support.stored import content, filters_loaded, query, span, texts
 
 
 def write_run(store, name):
@@ -10,8 +8,7 @@ def write_run(store, name):
 
 
 def test_a_new_run_with_a_known_system_prompt_scans_no_table(store, monkeypatch):
-    with store.cursor() as db:
-        store._writer.batcher.load(db, Event())
+    filters_loaded(store)
     write_run(store, "a")
     write_run(store, "b")
     scans = []
@@ -34,8 +31,7 @@ def test_a_message_that_came_often_is_stored_again_after_its_deletion(store):
 
 def test_a_run_that_the_writer_has_forgotten_keeps_its_one_row(store, monkeypatch):
     monkeypatch.setattr(batch, "_KEPT_TALLIES", 1)
-    with store.cursor() as db:
-        store._writer.batcher.load(db, Event())
+    filters_loaded(store)
     for name in "aba":
         write_run(store, name)
     assert query(store, "SELECT trace_id, model_calls FROM runs ORDER BY 1") == [("a", 2), ("b", 1)]

@@ -7,7 +7,7 @@ import pytest
 
 from collector.store import Store, StoreError
 from loop_guard.records import CallStarted
-from tests.support.stored import T0, content, query, runs, span, texts
+from tests.support.stored import T0, content, filters_loaded, query, runs, span, texts
 
 resource = pytest.importorskip("resource", reason="needs RLIMIT_FSIZE")
 
@@ -50,6 +50,14 @@ def test_a_run_is_never_loaded_without_what_waits_and_recovery_needs_no_new_call
             store.load_run("a")
     assert not store.health().failing
     assert store.load_run("a") == [span()]
+
+
+def test_filters_that_are_made_again_keep_a_run_that_waits(store):
+    filters_loaded(store)
+    with files_up_to(0):
+        refused(store, [span()])
+        store._load(store._runs, again=True)
+    assert store.may_have_run("a")
 
 
 def test_what_waits_is_bounded_and_is_written_at_the_close(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """Small records for the store's tests, and a look at what it holds."""
 
+import time
+
 from msgspec import json
 from xxhash import xxh3_128_digest
 
@@ -20,6 +22,14 @@ def span(run="a", step=1, at_us=T0, project="p", **fields):
 def content(text, run="a"):
     body = json.encode(Message("user", text))
     return r.Content(run, "p", T0, xxh3_128_digest(body), body)
+
+
+def filters_loaded(store):
+    """Waits for the last of them."""
+    deadline = time.monotonic() + 60
+    while "never stored" in store._writer.batcher.filters[-1]:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def query(store, sql):
