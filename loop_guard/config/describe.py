@@ -42,6 +42,13 @@ def sources(config: Config, written: Mapping[str, Any], project: str) -> dict[st
     return settings
 
 
+def show_setting(path: KeyPath, value: object) -> str:
+    text = show_value(path, value)
+    if path[-1] == "allowed_models" and not value:
+        return f"{text} ({'any' if value is None else 'no'} model)"
+    return text
+
+
 def describe_changes(old: Config, new: Config) -> list[str]:
     """One line for each value that differs, with no secrets. A project is not listed for a change that
     it only inherits."""
@@ -53,7 +60,7 @@ def describe_changes(old: Config, new: Config) -> list[str]:
         shared = ("defaults", *path[2:])
         inherited = path[0] == "projects" and (was, now) == (before.get(shared), after.get(shared))
         if was != now and not inherited:
-            lines.append(f"{show_path(path)}: {show_value(path, was)} -> {show_value(path, now)}")
+            lines.append(f"{show_path(path)}: {show_setting(path, was)} -> {show_setting(path, now)}")
     return lines
 
 

@@ -12,9 +12,10 @@ def check(policy: Policy, run: Run, ask: Ask) -> Verdict | None:
     allowed = policy.allowed_models
     if allowed is None or any(fnmatchcase(ask.model, pattern) for pattern in allowed):
         return None
+    listed = ", ".join(f'"{pattern}"' for pattern in allowed)
     return Verdict(
         rule="allowed_models",
-        message=f'The model "{ask.model}" is not in allowed_models ({", ".join(allowed) or "none"}).',
+        message=f'The model "{ask.model}" is not in allowed_models, which is [{listed}].',
         remedy="Use an allowed model, or add this one to allowed_models.",
         subject=ask.model,
     )

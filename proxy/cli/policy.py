@@ -61,6 +61,8 @@ def show(
     """Show the values in force for a project, and where each comes from."""
     import msgspec
 
+    from loop_guard.config.describe import show_setting
+
     file = loaded(config, must_exist=config is not None)
     table = _table(file, project)
     settings = file.sources(table)
@@ -69,7 +71,7 @@ def show(
         typer.echo(msgspec.json.format(msgspec.json.encode(settings)).decode())
         return
     rows = [
-        (key if key.isprintable() else repr(key), _shown(key, setting.value), setting.origin)
+        (key if key.isprintable() else repr(key), show_setting((key,), setting.value), setting.origin)
         for key, setting in settings.items()
     ]
     key_width, value_width = (max(len(row[column]) for row in rows) for column in (0, 1))
@@ -118,15 +120,6 @@ def loaded(config: Path | None, must_exist: bool) -> "PolicyFile":
     if must_exist and not file.path.exists():
         fail(f"there is no policy file at {file.path}. `loop-guard init` writes one.")
     return file
-
-
-def _shown(key: str, value: object) -> str:
-    from loop_guard.config.errors import show_value
-
-    text = show_value((key,), value)
-    if key == "allowed_models" and not value:
-        return f"{text} ({'any' if value is None else 'no'} model)"
-    return text
 
 
 def _table(file: "PolicyFile", project: str) -> str:

@@ -75,5 +75,7 @@ def test_check_finds_a_provider_that_has_no_prices(run, path):
 def test_no_list_of_models_is_not_shown_as_no_model(run):
     run("init")
     assert re.search(r"allowed_models +none \(any model\) +built in", run("policy", "show").stdout)
-    run("policy", "set", "defaults", "allowed_models", "[]")
+    assert (
+        "none (any model) -> [] (no model)" in run("policy", "set", "defaults", "allowed_models", "[]").stdout
+    )
     assert re.search(r"allowed_models +\[\] \(no model\) +defaults", run("policy", "show").stdout)
