@@ -67,7 +67,8 @@ class Member:
             try:
                 await asyncio.wait_for(self.post.listening.wait(), TIMEOUT_S)
             except TimeoutError:
-                raise UnavailableError("Redis does not let loop-guard subscribe to its channels.") from None
+                problem = "Redis is too slow, or does not let loop-guard subscribe to its channels."
+                raise UnavailableError(problem) from None
             try:
                 yield
             finally:
