@@ -14,19 +14,14 @@ from collector.queries.run import Run as StoredRun
 from collector.store import Store
 from collector.whole_runs import Choice
 from dashboard.control import Approval, Backtest, Halt, Refused, Via, WouldStop
-from loop_guard import guards
-from loop_guard.arrival import Ask
-from loop_guard.budgets.holds import Quote, plan
-from loop_guard.budgets.keeper import project_meters
 from loop_guard.budgets.ledger import TOTAL, Meter
 from loop_guard.config.file import PolicyFile, describe_changes
 from loop_guard.config.schema import Config
-from loop_guard.guards.verdict import Verdict
-from loop_guard.money import dollars, to_nusd
+from loop_guard.money import dollars
 from loop_guard.records import Audit, Event, EventKind, Record
-from loop_guard.run_ids import tightened
 from loop_guard.runs import Run
 from proxy.addresses import base_urls
+from proxy.obstacle import find_obstacle
 from proxy.pipeline import Pipeline
 
 log = logging.getLogger("loop_guard")
@@ -98,26 +93,7 @@ class LiveControl:
     @on_the_proxys_loop
     async def obstacle(self, stopped: StoredRun) -> str:
         run, stop = await self._run(stopped.trace_id), stopped.stop()
-        if not (run and stop):
-            return ""
-        config, ledger, now = self._engine.config, self._engine.budgets.ledger, now_us()
-        policy = tightened(config.policy(run.project), stopped.session)
-        meters = ledger.meters(TOTAL, config.total, now)
-        verdicts: list[Verdict] = []
-        if policy.mode == "enforce" and (agent := run.agents.get(stop.agent)):
-            meters = project_meters(ledger, policy, run, now) + meters
-            if stop.rule != "allowed_models":  # no other stop says which model was asked for
-                policy = msgspec.structs.replace(policy, allowed_models=None)
-            verdicts += guards.verdicts(policy, run, Ask(agent=agent, at_us=now, model=stop.subject))
-        refused = Quote(input_nusd=to_nusd(stop.needed_usd), token_nusd=0, most_tokens=0)
-        for verdict in (*verdicts, plan(refused, meters)):
-            if isinstance(verdict, Verdict) and verdict.action == "stop":
-                remedy = verdict.remedy.replace("resume RUN", f"resume {run.trace_id[:12]}")
-                return f"It will stop again. {verdict.message} {remedy}"
-        # The refused call is not kept, so its size and whether it has a price cannot be judged again.
-        if stop.rule == "max_run_tokens" or (stop.rule.endswith("_budget_usd") and not stop.needed_usd):
-            return f"A resume does not change what stopped it: {stop.message}"
-        return ""
+        return find_obstacle(self._engine, run, stop, stopped.session, now_us()) if run and stop else ""
 
     @on_the_proxys_loop
     async def delete(self, trace_id: str, project: str, via: Via) -> None:
