@@ -9,7 +9,7 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from loop_guard import guards, tool_rules
 from loop_guard.arrival import Ask
@@ -141,22 +141,20 @@ def _count(report: Report, past: PastRun) -> None:
         report.unpriced_calls += span.cost_nusd is None
 
 
+class _ByTotal(Verdict):
+    """A refusal by `[total]`, whose keys have the same names as a project's."""
+
+
 class _Replay:
     def __init__(self, past: PastRun, policy: Policy, trial: _Trial, report: Report):
-        self._past, self._find_price, self._ledger, self._report = (
-            past,
-            trial.find_price,
-            trial.ledger,
-            report,
-        )
+        self._past, self._report = past, report
+        self._find_price, self._ledger = trial.find_price, trial.ledger
         self._run = Run(past.opened)
         self._cuts = _Cuts(policy, report)
         # A transcript went to no upstream and has no times, so it belongs to no hour, day or month.
         self._timed = any(span.upstream for span in _metered(past.records))
         self._policy = policy if self._timed else replace(policy, **dict.fromkeys(NEED_TIMES))
         self._total = trial.config.total if self._timed else Total()
-        self._by_total = False
-        """Whether the latest call was refused by it."""
         report.untimed_runs += not self._timed
         self._has_tool_rules = tool_rules.has_rules(policy)
 
@@ -212,7 +210,7 @@ class _Replay:
         return self._judge(ask, last, stop.needed_nusd)
 
     def _judge(self, ask: Ask, span: ModelSpan, needed_nusd: int = 0) -> Verdict | None:
-        run, self._by_total = self._run, False
+        run = self._run
         for verdict in guards.verdicts(self._policy, run, ask):
             if verdict.action == "nudge":
                 self._report.nudges += 1
@@ -224,8 +222,7 @@ class _Replay:
         if refusal := self._afford(own, ask, span, needed_nusd):
             return refusal
         refusal = self._afford(self._ledger.meters(TOTAL, self._total, ask.at_us), ask, span, needed_nusd)
-        self._by_total = refusal is not None
-        return refusal
+        return _ByTotal(**asdict(refusal)) if refusal else None
 
     def _afford(self, meters: list[Meter], ask: Ask, span: ModelSpan, needed_nusd: int) -> Verdict | None:
         if not meters:
@@ -263,7 +260,7 @@ class _Replay:
             steps=self._run.steps + sum(span.step > 0 for span in spared),
             rule=verdict.rule,
             message=verdict.message,
-            by_total=self._by_total,
+            by_total=isinstance(verdict, _ByTotal),
             unpriced=verdict.rule.endswith("_usd") and bool(verdict.subject),
             saved_nusd=sum(costs) if costs or not spared else None,
             saved_tokens=sum(span.input_tokens + span.output_tokens for span in spared),
