@@ -4,10 +4,11 @@
 and depend on no policy, so they are stored and can be judged again after a restart or in a backtest.
 `Progress` keeps one agent's score over its marks, and says when the agent is `Stuck`.
 
-    volatile.py  the parts of a result that change although nothing happened
-    signs.py     what a result says of itself: failed, not ready yet, done
-    marks.py     the hashes and their packing
-    score.py     the rule and its parameters
+    envelopes.py  a result without the JSON that only carries it
+    volatile.py   the parts of a result that change although nothing happened
+    signs.py      what a result says of itself: failed, not ready yet, done
+    marks.py      the hashes and their packing
+    score.py      the rule and its parameters
 """
 
 from loop_guard.progress.marks import mark

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest as digest
 
+from loop_guard.progress.envelopes import unwrapped
 from loop_guard.progress.signs import SHORT_BYTES, Signs, waits
 from loop_guard.progress.volatile import steady
 
@@ -35,8 +36,8 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 def mark(name: str, arguments: str, result: str, is_error: bool, media: str = "") -> tuple[bytes, bool]:
     """`ToolSpan.mark` and `ToolSpan.failed`. `media` is the digests of images that came with the result."""
-    text = result.encode()
-    signs = Signs(text, arguments, is_error)
+    text, flagged = unwrapped(result.encode())
+    signs = Signs(text, arguments, is_error or flagged)
     text = steady(text, timed=signs.timed, troubled=signs.troubled)
     exact, plain = _spellings(arguments, signs.done)
     prefix = name.encode() + b" "

@@ -14,6 +14,8 @@ from loop_guard.progress.volatile import EDGE_BYTES, TIMING_WORDS
 SHORT_BYTES = 2 * EDGE_BYTES
 
 _LETTERS = bytes(ord(chr(b).lower()) if chr(b) in string.ascii_letters else ord(" ") for b in range(256))
+_COLOUR = re.compile(rb"(?:\x1b|\\{1,4}(?:u001b|x1b))\[[\d;]*m")
+_ESCAPES = [(b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"), (b'\\"', b'"'), (b"\\'", b"'")]
 
 _EXIT_WORDS = frozenset(b"returncode exit exitcode exited".split())
 _EXIT_CODE = re.compile(
@@ -92,11 +94,14 @@ class Signs:
 
     def __init__(self, result: bytes, arguments: str, is_error: bool) -> None:
         short = len(result) <= SHORT_BYTES
-        edges = (result if short else result[:EDGE_BYTES] + b"\n" + result[-EDGE_BYTES:]).lower()
+        written = (result if short else result[:EDGE_BYTES] + b"\n" + result[-EDGE_BYTES:]).lower()
+        if b"\x1b" in written or b"1b[" in written:
+            written = _COLOUR.sub(b"", written)
+        edges = _unescaped(written) if b"\\" in written else written
         found = _find_words(b" %b " % edges.translate(_LETTERS), overlapping=True)
         words = {_TELLING_WORDS[index] for index, _, _ in found}
         self.timed = not words.isdisjoint(TIMING_WORDS)
-        self.failed = is_error or _failed(edges, words)
+        self.failed = is_error or _failed(edges, written, words)
         self.troubled = self.failed or _troubled(edges, words, arguments)
         self.absent = short and self.troubled and bool(_ABSENT.search(edges))
         self.pending = not self.troubled and _pending(edges, words, short)
@@ -106,6 +111,15 @@ class Signs:
 def waits(call: bytes) -> bool:
     """Whether the call's name or the start of its arguments says that it waits."""
     return bool(_WAIT_CALL.search(call[:80]))
+
+
+def _unescaped(edges: bytes) -> bytes:
+    """The fields of a JSON record as they read, however often they were quoted."""
+    while b"\\\\" in edges:
+        edges = edges.replace(b"\\\\", b"\\")
+    for escape, meant in _ESCAPES:
+        edges = edges.replace(escape, meant)
+    return edges
 
 
 def _troubled(edges: bytes, words: set[bytes], arguments: str) -> bool:
@@ -135,9 +149,10 @@ def _says_little(text: bytes) -> bool:
     return len(set(text.translate(_LETTERS).split())) <= _STATUS_WORDS
 
 
-def _failed(edges: bytes, words: set[bytes]) -> bool:
+def _failed(edges: bytes, written: bytes, words: set[bytes]) -> bool:
     if not words.isdisjoint(_EXIT_WORDS) and (exit_code := _EXIT_CODE.search(edges)):
         # A silent 1 is how grep, diff and test answer "no".
         return exit_code[1] != b"0" and not (exit_code[1] == b"1" and _NO_OUTPUT.search(edges))
-    last_line = edges.rstrip().rpartition(b"\n")[2]
+    # A line inside a record's field is not the result's last line.
+    last_line = written.rstrip().rpartition(b"\n")[2]
     return bool(_OPENS_WITH_FAILURE.match(edges) or _CLOSES_WITH_FAILURE.match(last_line))

@@ -50,11 +50,13 @@ class _Part:
         return self.within(folded, 0, reach) + self.within(folded, size - reach, size)
 
 
+_WORD_START = rb"(?:\b|(?<=\\[nrt]))"
+"""In a JSON string, a line's first word follows the letter of an escape."""
 _ID_LABELS = [b"request", b"req", b"trace", b"span", b"correlation", b"chunk", b"process", b"thread", b"ray"]
 
 # A time's match starts at a number's last digit, and `steady` takes the digits before it.
 _TIMES_AND_LABELLED_IDS = _Part(
-    [b"0-00-", b"0:00:", b"0s", b"0m", b"0 s", b"0 m", b"0\xc2", b"0x"]
+    [b"0-00-", b"0:00:", b"0s", b"0m", b"0 s", b"0 m", b"0\xc2", b"0\\u", b"0x"]
     + [b"id%c" % separator for separator in b"\\\"':= "],
     rb"""0(?:
           -00-00[t\ ]00:00(?::00(?:[.,]0+)?)?         # 2027-01-02T16:21:10.5
@@ -62,9 +64,9 @@ _TIMES_AND_LABELLED_IDS = _Part(
         | s(?:ec(?:ond)?s?)?\b                        # 0.42s
         | m(?:s|\ ?0{1,2}(?:\.0+)?s)\b                # 80ms, 1m3s
         | \ (?:m?s|(?:milli)?sec(?:ond)?s?)\b         # 1.5 seconds
-        | \xc2\xb5s
+        | (?:\xc2\xb5|\\u00b0)s                       # microseconds, also as JSON escapes them
         | x(?<=at\ 0x)[0a-f]+                         # <Order object at 0x7f3a>
-    ) | id(?:(?<=\bpid)|(?<=\bppid)|%b)[\\"':=\ \#]{1,6}(?:[\w-]*0[\w-]*|[\w-]{6,})
+    ) | id(?:(?<=\bpid)|(?<=\\[nrt]pid)|(?<=\bppid)|%b)[\\"':=\ \#]{1,12}(?:[\w-]*0[\w-]*|[\w-]{6,})
     """
     % b"|".join(rb"(?<=%bid)|(?<=%b[ _-]id)" % (label, label) for label in _ID_LABELS),
 )
@@ -72,13 +74,15 @@ _TIMES_AND_LABELLED_IDS = _Part(
 TIMING_WORDS = frozenset(b"time timestamp ts elapsed duration took latency uptime ms seconds".split())
 _LABELLED_TIMES = _Part(
     b"time ts elapsed duration took latency _ms _seconds".split(),
-    rb"(?:time(?:stamp)?|\bts|elapsed|duration|took|latency|_ms|_seconds)(?:_?m?s)?[\\\"':= ]{1,6}0[0.e-]*",
+    rb"""(?:time(?:stamp)?|%bts|elapsed|duration|took|latency|_ms|_seconds)
+    (?:_?m?s)?[\\"':=\ ]{1,12}0[0.e-]*"""
+    % _WORD_START,
 )
 
 # In a good result an id can be the news, as in a page of commits. In an error it is a serial number.
 _ERROR_IDS = _Part(
     b"00000000 00:00 req tmp process worker attempt retry [".split(),
-    rb"""\b(?:
+    rb"""%b(?:
           [0a-f]{8}(?:-[0a-f]{4}){3}-[0a-f]{12}
         | (?=[a-f]{0,32}0)(?=0{0,32}[a-f])[0a-f]{8,}\b
         | 0{10}(?:000)?(?:\.0+)?\b                      # seconds or milliseconds since 1970
@@ -87,7 +91,8 @@ _ERROR_IDS = _Part(
         | tmp\w{6,}
         | (?:process|worker|attempt|retry)[\\"':=\ \#]{1,4}0+
     ) | (?<=[a-z])\[0{3,7}\](?=:)                       # sshd[4021]:
-    """,
+    """
+    % _WORD_START,
     blur=_HEX_AS_DIGITS,
 )
 

@@ -70,6 +70,23 @@ def codex_json(n, output):
     return json.dumps(fields | {"output": output})
 
 
+def mcp_block(text):
+    return json.dumps({"type": "text", "text": text, "annotations": None})
+
+
+ENVELOPES = {
+    "a JSON string": json.dumps,
+    "one key": lambda text: json.dumps({"result": text}, ensure_ascii=False),
+    "an MCP block": mcp_block,
+    "an MCP block, twice": lambda text: json.dumps({"output": mcp_block(text)}),
+    "an MCP result, indented": lambda text: json.dumps(
+        {"content": [{"type": "text", "text": text}], "isError": False}, indent=2
+    ),
+    "a repr of blocks": lambda text: repr([{"type": "text", "text": text}]),
+    "a repr of an MCP result": lambda text: (
+        f"meta=None content=[TextContent(type='text', text={text!r}, annotations=None)] isError=False"
+    ),
+}
 LISTING = "".join(
     f"def total_{word}(cart):\n    return sum(cart.{word})\n" for word in "abcdefghijklmnopqrst"
 )
@@ -126,6 +143,18 @@ STUCK = {
     "new edits, same failing test": (in_turn(edit, failing_tests), 14),
     "new edits, same slow failing test": (in_turn(edit, lambda n: failing_tests(n, duration_ms=90_000)), 14),
     "new edits, same wrong output": (in_turn(edit, lambda n: shell("python show.py", LISTING)), 30),
+    "ids that open a line of a JSON field": (
+        same_call(
+            lambda n: json.dumps({"code": 1, "log": f"boom\nerror\npid {n}\nts={n}\na1{noise(n)} {n}µs"})
+        ),
+        5,
+    ),
+    "a request id quoted twice": (
+        same_call(
+            lambda n: json.dumps({"n": 1, "a": json.dumps({"b": json.dumps({"request_id": noise(n)})})})
+        ),
+        5,
+    ),
     "endless polling": (same_call(lambda n: '{"status": "running"}'), 40),
     "endless slow polling": (same_call(lambda n: "queued", duration_ms=120_000), 400),
 }
@@ -182,6 +211,14 @@ HEALTHY = {
     ),
     "eight lookups that find nothing": (lambda n: [user(n, False)], 8),
     "a long list of lookups, most of them missing": (lambda n: [user(n, n % 6 == 0)], 300),
+    "a clean lint between edits, in a JSON field": (
+        in_turn(edit, lambda n: shell("lint", json.dumps({"exit_code": 0, "stdout": "12 files\n0 errors"}))),
+        40,
+    ),
+    "waits on a job, in a JSON field": (
+        waits_then(json.dumps({"code": 200, "body": json.dumps({"status": "running", "error": None})})),
+        9,
+    ),
     "files read a second time": (cycle(6), 12),
     "a long run with a check now and then": (
         lambda n: [shell("git status", DIRTY) if n % 8 == 0 else shell(f"cat {n}", noise(n))],

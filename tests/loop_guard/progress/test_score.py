@@ -5,7 +5,18 @@ import pytest
 
 from loop_guard.progress import Progress, mark
 from loop_guard.records import ToolSpan
-from tests.support.loops import HEALTHY, STUCK, cycle, edit, failing_tests, noise, rotated, shell, user
+from tests.support.loops import (
+    ENVELOPES,
+    HEALTHY,
+    STUCK,
+    cycle,
+    edit,
+    failing_tests,
+    noise,
+    rotated,
+    shell,
+    user,
+)
 
 REPEAT = STUCK["one call"][0]
 
@@ -51,6 +62,17 @@ def test_a_loop_is_stopped(name):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_work_goes_on(name):
     assert Agent().stopped_after(*HEALTHY[name]) is None
+
+
+@pytest.mark.parametrize("envelope", ENVELOPES)
+def test_an_envelope_changes_no_verdict(envelope):
+    for name, (script, steps) in (STUCK | HEALTHY).items():
+
+        def wrapped(n, script=script):
+            return [call._replace(result=ENVELOPES[envelope](call.result)) for call in script(n)]
+
+        steps = min(steps, 50)
+        assert Agent().stopped_after(wrapped, steps) == Agent().stopped_after(script, steps), name
 
 
 def test_a_tool_marked_as_polling_gets_more_room_but_not_endless_room():

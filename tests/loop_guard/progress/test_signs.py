@@ -45,6 +45,7 @@ def test_a_plain_failure_is_failed(result):
         "<returncode>1</returncode>\n<output>\n</output>",
         "try:\n    pay()\nexcept ValueError:\n    raise",
         "Subject: your payment failed",
+        '{"issue": 7, "body": "It prints\\nTypeError: x is undefined"}',
     ],
 )
 def test_talk_of_errors_is_not_failed(result):
@@ -59,6 +60,10 @@ def test_talk_of_errors_is_not_failed(result):
         ("no errors", False),
         ("wrote errors.py and on_error", False),
         ('{"failed": 0}', False),
+        ('{"code": 1, "log": "linking\\nerror: no main"}', True),
+        ("\x1b[32m0 errors\x1b[0m", False),
+        ('{"code": 0, "log": "\\u001b[32m0 errors"}', False),
+        ("main.c: \x1b[1;31merror\x1b[0m: no main", True),
     ],
 )
 def test_trouble_is_wider_than_failure(result, troubled):
