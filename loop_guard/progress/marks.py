@@ -15,7 +15,8 @@ from loop_guard.progress.volatile import steady
 VERSION = 1
 LAYOUT = struct.Struct("<BBQQQ")
 """Version, flags, then hashes of: the call as it was made; the call without its notes, with the
-result; the answer, which is the result alone, and for an error without what it quotes of the call."""
+result; the answer, which is the result alone: an error without what it quotes of the call, any other
+with the times that may be its content."""
 
 TROUBLED, WAITING, RECEIPT, ABSENT = 1, 2, 4, 8
 """A receipt is a result such as "ok" or nothing, which many different calls rightly share.
@@ -38,7 +39,7 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
     """`ToolSpan.mark` and `ToolSpan.failed`. `media` is the digests of images that came with the result."""
     text, flagged = unwrapped(result.encode())
     signs = Signs(text, arguments, is_error or flagged)
-    text = steady(text, timed=signs.timed, troubled=signs.troubled)
+    text, with_times = steady(text, timed=signs.timed, troubled=signs.troubled)
     exact, plain = _spellings(arguments, signs.done)
     prefix = name.encode() + b" "
     call = prefix + plain
@@ -51,6 +52,8 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
             answer = digest(_without_quotes(text, call), seed)
     elif signs.done or len(text) <= _RECEIPT_BYTES:
         flags |= RECEIPT
+    elif with_times is not text:
+        answer = digest(with_times, seed)
     return LAYOUT.pack(VERSION, flags, digest(prefix + exact), digest(call, whole), answer), signs.failed
 
 

@@ -96,9 +96,22 @@ _ERROR_IDS = _Part(
     blur=_HEX_AS_DIGITS,
 )
 
+# What a wrapper says of the call itself. Matched up to the end of a time that was found above.
+_STAMP = re.compile(
+    rb"""(?:(?:wall|exec|execution|run|response|request|query|search|processing|server|total).?time
+        | timestamp | \bts | elapsed | duration | took | \bin | \bafter | (?:generated|fetched|retrieved).?at
+        | \bdate:\ \w{3},\ 00\ \w{3} | \A\[
+    )(?:_?(?:ms|s|seconds|taken|time))?[\\"':=\ ]{0,12}0[0.,:\ tm-]*+[a-z]{0,12}\Z""",
+    re.VERBOSE,
+)
+_STAMP_BYTES = 64
 
-def steady(text: bytes, *, timed: bool, troubled: bool) -> bytes:
-    """The text without its volatile parts. `timed` says that its edges hold one of `TIMING_WORDS`."""
+
+def steady(text: bytes, *, timed: bool, troubled: bool) -> tuple[bytes, bytes]:
+    """The text without its volatile parts, and without only those that cannot be what was asked for.
+
+    Free slots and measurements are times too. `timed` says that the edges hold one of `TIMING_WORDS`.
+    """
     folded = text.translate(_FOLD)
     spans = _TIMES_AND_LABELLED_IDS.within(folded, 0, len(folded))
     if timed:
@@ -106,9 +119,25 @@ def steady(text: bytes, *, timed: bool, troubled: bool) -> bytes:
     if troubled:
         spans += _ERROR_IDS.at_edges(folded)
     if not spans:
-        return text
+        return text, text
+    spans.sort()
+    bare = _without(text, spans)
+    if troubled:
+        return bare, bare
+    return bare, _without(text, [span for span in spans if _is_incidental(folded, *span)])
+
+
+def _is_incidental(folded: bytes, start: int, end: int) -> bool:
+    """An id, an address, or a time near an edge whose label says that it is the call's own."""
+    if folded.startswith((b"id", b"0x"), start):
+        return True
+    near_edge = start < EDGE_BYTES or end > len(folded) - EDGE_BYTES
+    return near_edge and bool(_STAMP.search(folded, max(0, end - _STAMP_BYTES), end))
+
+
+def _without(text: bytes, spans: list[tuple[int, int]]) -> bytes:
     kept, position = [], 0
-    for start, end in sorted(spans):
+    for start, end in spans:
         kept.append(text[position:start].rstrip(b"0123456789."))
         position = max(position, end)
     kept.append(text[position:])

@@ -155,6 +155,12 @@ STUCK = {
         ),
         5,
     ),
+    "varied arguments, one long answer, codex": (lambda n: [shell(f"cat {n}", codex_text(n, LISTING))], 7),
+    "varied arguments, one long answer, codex json": (
+        lambda n: [shell(f"cat {n}", codex_json(n, LISTING))],
+        7,
+    ),
+    "one benchmark again and again": (lambda n: [Call("bench", {}, f"{LISTING}mean: {900 - n} ms")], 5),
     "endless polling": (same_call(lambda n: '{"status": "running"}'), 40),
     "endless slow polling": (same_call(lambda n: "queued", duration_ms=120_000), 400),
 }
@@ -218,6 +224,14 @@ HEALTHY = {
     "waits on a job, in a JSON field": (
         waits_then(json.dumps({"code": 200, "body": json.dumps({"status": "running", "error": None})})),
         9,
+    ),
+    "free slots, day by day": (
+        lambda n: [Call("free", {"day": n}, json.dumps([{"from": f"2031-02-{n + 1:02}T09:00:00Z"}] * 12))],
+        28,
+    ),
+    "a sweep of benchmarks": (
+        lambda n: [shell(f"bench -j {n}", codex_text(n, f"{LISTING}mean: {900 - n} ms"))],
+        20,
     ),
     "files read a second time": (cycle(6), 12),
     "a long run with a check now and then": (

@@ -4,7 +4,7 @@ from loop_guard.progress.volatile import PIECE_BYTES, steady
 
 
 def same(one, other, troubled=False):
-    return len({steady(text.encode(), timed=True, troubled=troubled) for text in (one, other)}) == 1
+    return len({steady(text.encode(), timed=True, troubled=troubled)[0] for text in (one, other)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -69,3 +69,26 @@ def test_bare_ids_are_set_aside_in_errors_only(one, other):
 def test_a_time_is_set_aside_where_two_pieces_meet(before):
     filler = " " * (PIECE_BYTES - before)
     assert same(filler + "10:00:01 up", filler + "10:00:02 up")
+
+
+@pytest.mark.parametrize(
+    ("spelling", "incidental"),
+    [
+        ("Wall time: 0.# seconds", True),
+        ('{"wall_time_seconds": 0.#}', True),
+        ('{"took": #, "executionTimeMs": #}', True),
+        ('{"timestamp": "2031-01-31T10:00:0#.5Z"}', True),
+        ("Date: Fri, 31 Jan 2031 10:00:0# GMT", True),
+        ("[10:00:0#] rows", True),
+        ("5 passed in 1m#.5s", True),
+        ("request_id=a# <Row at 0x7f#>", True),
+        ("mean: # ms", False),
+        ('{"p99_ms": #}', False),
+        ('{"start_time": "2031-01-0#T10:00:00Z"}', False),
+        ("in 5 lanes, best 10:00:0#", False),
+    ],
+)
+def test_between_calls_only_the_calls_own_times_are_set_aside(spelling, incidental):
+    one, other = (steady(spelling.replace("#", n).encode(), timed=True, troubled=False) for n in "12")
+    assert one[0] == other[0]
+    assert (one[1] == other[1]) == incidental
