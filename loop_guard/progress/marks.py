@@ -26,9 +26,14 @@ _RECEIPT_BYTES = 120
 _ERROR_BYTES = 1000
 
 _NOTE = re.compile(
-    r"(?:\w*_)?(?:thoughts?|thinking|reason|reasoning|rationale|explanation|justification|purpose|why"
-    r"|intent|notes?|(?P<or_payload>description|comment|summary))"
+    r"(?:\w*_)?(thought|thinking|reason|reasoning|rationale|explanation|justification|purpose|why"
+    r"|intent|note|description|comment|summary)(?:(?<=thought)s|(?<=note)s)?"
 )
+_OFTEN_PAYLOAD = frozenset(["description", "comment", "summary"])
+_KEEPING_WORDS = frozenset(
+    ["save", "saved", "add", "added", "append", "appended", "update", "updated", "stored", "noted"]
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LEADING_COMMENTS = re.compile(r"(?:# [^\n]*\n+)+(?=.)")
 _TOKENS = bytes(b if b > 127 or chr(b) in string.ascii_letters + string.digits else 32 for b in range(256))
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
@@ -40,7 +45,8 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
     text, flagged = unwrapped(result.encode())
     signs = Signs(text, arguments, is_error or flagged)
     text, with_times = steady(text, timed=signs.timed, troubled=signs.troubled)
-    exact, plain = _spellings(arguments, signs.done)
+    receipt = not signs.troubled and (signs.done or len(text) <= _RECEIPT_BYTES)
+    exact, plain = _spellings(name, arguments, text if receipt else None, signs.done)
     prefix = name.encode() + b" "
     call = prefix + plain
     seed = digest(media.encode())
@@ -50,30 +56,42 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
         flags |= TROUBLED | ABSENT if signs.absent else TROUBLED
         if len(text) <= _ERROR_BYTES:
             answer = digest(_without_quotes(text, call), seed)
-    elif signs.done or len(text) <= _RECEIPT_BYTES:
+    elif receipt:
         flags |= RECEIPT
     elif with_times is not text:
         answer = digest(with_times, seed)
     return LAYOUT.pack(VERSION, flags, digest(prefix + exact), digest(call, whole), answer), signs.failed
 
 
-def _spellings(arguments: str, done: bool) -> tuple[bytes, bytes]:
+def _spellings(name: str, arguments: str, receipt: bytes | None, done: bool) -> tuple[bytes, bytes]:
     """The arguments in one spelling: whole, and without the notes that a model writes to itself."""
     try:
         fields = _decode(arguments)
         exact = _encode(fields)
     except (msgspec.DecodeError, RecursionError):
         return arguments.encode(), _uncommented(arguments).encode()
-    kept = {key: value for key, value in fields.items() if not _is_note(key, value, done)}
+    kept = dict(fields)
+    for key, value in fields.items():
+        note = isinstance(value, str) and _NOTE.fullmatch(key)
+        # Beside a command, a note only describes it, whatever the command prints.
+        if note and (receipt is None or "command" in fields or not _is_payload(note[1], name, receipt, done)):
+            del kept[key]
     if isinstance(command := kept.get("command"), str):
         kept["command"] = _uncommented(command)
     # A tool that takes nothing but a note, such as `think`, is there for the note.
     return exact, _encode(kept) if kept and kept != fields else exact
 
 
-def _is_note(key: str, value: object, done: bool) -> bool:
-    found = isinstance(value, str) and _NOTE.fullmatch(key)
-    return bool(found and not (done and found["or_payload"]))
+def _is_payload(kind: str, name: str, receipt: bytes, done: bool) -> bool:
+    """Whether an argument named like a note is what the tool was called to keep."""
+    if done and kind in _OFTEN_PAYLOAD:
+        return True
+    named = {word.lower() for word in _WORD.findall(name)}
+    if kind == "note":
+        said = {word.lower() for word in _WORD.findall(receipt.decode(errors="ignore"))}
+        if not _KEEPING_WORDS.isdisjoint(named | said):
+            return True
+    return kind in named
 
 
 def _uncommented(command: str) -> str:

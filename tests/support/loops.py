@@ -161,6 +161,19 @@ STUCK = {
         7,
     ),
     "one benchmark again and again": (lambda n: [Call("bench", {}, f"{LISTING}mean: {900 - n} ms")], 5),
+    "only `note` differs, answered ok": (noted("note", '{"status": "ok", "items": 2}'), 5),
+    "only a command's description differs": (
+        lambda n: [Call("bash", {"command": "make", "description": noise(n)}, "done")],
+        5,
+    ),
+    "a note that is refused each time": (
+        lambda n: [Call("save_note", {"topic": "a", "note": noise(n)}, "Error: the notebook is full")],
+        5,
+    ),
+    "one note saved again and again": (
+        lambda n: [Call("save_note", {"topic": "a", "note": "b"}, "Saved.")],
+        5,
+    ),
     "endless polling": (same_call(lambda n: '{"status": "running"}'), 40),
     "endless slow polling": (same_call(lambda n: "queued", duration_ms=120_000), 400),
 }
@@ -233,6 +246,18 @@ HEALTHY = {
         lambda n: [shell(f"bench -j {n}", codex_text(n, f"{LISTING}mean: {900 - n} ms"))],
         20,
     ),
+    **{
+        f"a note that is the work: {name}": (
+            lambda n, name=name, key=key, result=result: [Call(name, {"topic": "a", key: noise(n)}, result)],
+            20,
+        )
+        for name, key, result in [
+            ("scratchpad", "note", "Note saved."),
+            ("updateContact", "notes", '{"success": true}'),
+            ("log_thought", "thought", ""),
+            ("comment", "comment", "Thanks!"),
+        ]
+    },
     "files read a second time": (cycle(6), 12),
     "a long run with a check now and then": (
         lambda n: [shell("git status", DIRTY) if n % 8 == 0 else shell(f"cat {n}", noise(n))],
