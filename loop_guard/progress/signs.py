@@ -26,21 +26,31 @@ _EXIT_CODE = re.compile(
 )
 _NO_OUTPUT = re.compile(rb"""(?:<output>\s*</output>|output["']?:[\s"'}]*)\Z""")
 
+# What follows a label that has nothing to report, as JSON, XML and several languages print it.
+_NOTHING = rb"""(?:
+      ["']?\ ?(?:=>|[:=>])\s*+(?:
+          (?:null|none|false|0)\b | (?:<?nil>?|undefined)(?!\ ?\w) | "(?:none|0)?" | '(?:none|0)?'
+        | \[\s*+\] | \{\s*+(?:["'](?:count|total)["']:\ ?0\s*+)?\} | (?:set)?\(\)
+    ) | \ 0$
+)"""
+
 _OPENS_WITH_FAILURE = re.compile(
     rb"""\s*(?:observation:\s*|<tool_use_error>)?(?:
-          (?:[\w.]{0,60}(?:error|exception)|fatal|failed|failure|panic)(?:\ ?[:!\[(]|\ \d{3}\b|\s*\Z)
+          (?:[\w.]{0,60}(?:error|exception)|fatal|failed|failure|panic)(?!:\ *+(?:none|0)(?:,|$))
+          (?:\ ?[:!\[(]|\ \d{3}\b|\s*\Z)
         | (?<=<tool_use_error>)
         | error\ (?:executing|calling|running|while|when|occurred|in\ )
         | an\ (?:unexpected\ )?error\ occurred | failed\ to\ | command\ (?:failed|timed\ out)
         | (?:unknown|no\ such)\ (?:tool|function|command)
         | traceback\ \(most
         | (?:http(?:/[\d.]+)?\ )[45]\d\d\b
-        | \{\s*["']errors?["']:\ ?(?!\ |null|none|false|0|""|''|\[\]|\{\})
+        | \{\s*["']errors?(?!%b)["']\ ?:
         | \{[^{\[]{0,120}["'](?:(?:success|ok)["']:\ ?false|status["']:\ ?["'](?:error|failed)["'])
         | [\w./-]{1,40}:\ [^\n]{0,160}?(?:no\ such\ file|not\ found|permission\ denied|syntax\ error
               |(?:invalid|unrecognized)\ option|missing\ (?:argument|operand)|cannot\ |failed\ to\ )
-    )""",
-    re.VERBOSE,
+    )"""
+    % _NOTHING,
+    re.VERBOSE | re.MULTILINE,
 )
 _CLOSES_WITH_FAILURE = re.compile(
     rb"""[\w.]{1,60}(?:error|exception):\ | failed\ \((?:failures|errors)= | build\ fail(?:ed|ure)
@@ -62,12 +72,15 @@ _TROUBLE_PHRASES = {
 # A command or tool that does not exist is the agent's mistake, and never what it wanted to know.
 _ABSENT = re.compile(rb"not (?:found|exist)(?<!command not found)|no such (?!tool|function|command)")
 _TROUBLE_HINTS = _TROUBLE_WORDS.union(_TROUBLE_PHRASES)
-# Not "0 failed", "no errors", `"error": null`, errors.py or on_error.
-_AFFIRMED = re.compile(
-    rb"""(?<!\b0\ )(?<!\bno\ )(?<!without\ )\b[a-z]++
-    (?![./_]\w|["']?[:=]\ ?(?:null|none|false|0\b|""|''|\[\]|\{\}))""",
+# Not `"error": null`, errors.py, on_error or a closing tag.
+_AFFIRMED = re.compile(rb"(?<!</)\b[a-z]++(?![./_]\w|-free|%b)" % _NOTHING, re.VERBOSE | re.MULTILINE)
+# Nor "0 failed" or "no syntax errors".
+_DENIAL = re.compile(
+    rb"""\b(?:0|no|zero|without|nothing)[ ]
+    (?:(?:any|new|tests?|checks?|syntax|lint|type|build|validation|(?:errors|warnings)\ or)\ ){0,2}\Z""",
     re.VERBOSE,
 )
+_DENIAL_BYTES = 32
 _PENDING_WORDS = frozenset(
     b"pending running queued waiting processing progress inprogress starting building deploying "
     b"provisioning creating initializing loading busy still yet later".split()
@@ -131,7 +144,8 @@ def _troubled(edges: bytes, words: set[bytes], arguments: str) -> bool:
         elif word.decode() not in arguments.lower():
             at = -1
             while (at := edges.find(word, at + 1)) >= 0:
-                if (found := _AFFIRMED.match(edges, at)) and found[0] == word:
+                found = _AFFIRMED.match(edges, at)
+                if found and found[0] == word and not _DENIAL.search(edges, max(0, at - _DENIAL_BYTES), at):
                     return True
     return False
 

@@ -80,3 +80,46 @@ def test_trouble_is_wider_than_failure(result, troubled):
 )
 def test_only_a_status_is_pending(result, pending):
     assert signs(result).pending == pending
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        '{"errors": [ ], "id": 7}',
+        '{\n  "errors": [\n  ],\n  "id": 7\n}',
+        '{"id" : 7, "errors" : { }, "failed" : 0}',
+        '{"error": "none", "errors": {"count": 0}}',
+        "{'errors': (), 'failed': set()}",
+        "{ id: 7, error: undefined }",
+        "{ID:7 Error:<nil>}",
+        '<testsuite errors="0" failures="0"/>',
+        "<errors>0</errors>",
+        "No syntax errors detected in cart.php",
+        "No errors or failures",
+        "It ran without any errors, and is error-free",
+        "100% tests passed, 0 tests failed out of 7",
+        "Passed!  - Failed:     0, Passed:     7",
+        "Failed: 0, passed: 7",
+        "# pass 4\n# fail 0\n# skipped 0",
+        "{:error=>nil}",
+    ],
+)
+def test_a_report_of_no_errors_is_no_trouble(result):
+    assert not signs(result).troubled
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "Error: 0 is not an id",
+        "Error: None of the ids match",
+        "cart.go: error: nil pointer dereference",
+        "cart.c: error: undefined reference",
+        "0 passed, 2 tests failed",
+        """{"id": 7, "error": "'a' is taken"}""",
+        "The call with no body failed",
+        '{\n  "id": 7,\n  "errors": [\n    "quota"\n  ]\n}',
+    ],
+)
+def test_a_nearby_denial_does_not_hide_trouble(result):
+    assert signs(result).troubled
