@@ -54,7 +54,7 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
     flags = WAITING if signs.pending or waits(call) else 0
     if signs.troubled:
         flags |= TROUBLED | ABSENT if signs.absent else TROUBLED
-        if len(text) <= _ERROR_BYTES:
+        if len(text) <= _ERROR_BYTES and not signs.mentions:
             answer = digest(_without_quotes(text, call), seed)
     elif receipt:
         flags |= RECEIPT

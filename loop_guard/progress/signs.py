@@ -81,6 +81,15 @@ _DENIAL = re.compile(
     re.VERBOSE,
 )
 _DENIAL_BYTES = 32
+# A trouble word as the verdict ("job 7 failed", "invalid date"), not as a topic ("failed job 7 requeued").
+_COMPLAINT = re.compile(
+    rb"""\b(?:not|cannot|unable|denied|refused|forbidden|unauthorized|unavailable|traceback|fatal
+        | unexpected|unrecognized|an\ (?:\w+\ )?(?:error|exception)|\d+\ (?:tests?\ )?(?:fail|error))
+    | (?:^|[:,.]\ |["'(]|\b(?:is|are|was|were|an?|has|have)\ )(?:invalid|unknown|malformed|missing)\b
+    | (?:error|exception|fail(?:ed|ure|ing)?)s?\b
+      (?:(?!\ [a-z])|\ (?:to|with|for|in|at|while|when|because|due|after|occurred|code|[a-z]+ing)\b)""",
+    re.VERBOSE | re.MULTILINE,
+)
 _PENDING_WORDS = frozenset(
     b"pending running queued waiting processing progress inprogress starting building deploying "
     b"provisioning creating initializing loading busy still yet later".split()
@@ -101,9 +110,12 @@ _find_words = BytesAhoCorasick(
 
 
 class Signs:
-    """`failed` is sure enough to show to a person. `troubled` is wider: the result speaks of a fault."""
+    """`failed` is sure enough to show to a person. `troubled` is wider: the result speaks of a fault.
 
-    __slots__ = ("absent", "done", "failed", "pending", "timed", "troubled")
+    With `mentions`, the fault may be only what the result is about. If it also says "done", it is no trouble.
+    """
+
+    __slots__ = ("absent", "done", "failed", "mentions", "pending", "timed", "troubled")
 
     def __init__(self, result: bytes, arguments: str, is_error: bool) -> None:
         short = len(result) <= SHORT_BYTES
@@ -115,10 +127,13 @@ class Signs:
         words = {_TELLING_WORDS[index] for index, _, _ in found}
         self.timed = not words.isdisjoint(TIMING_WORDS)
         self.failed = is_error or _failed(edges, written, words)
-        self.troubled = self.failed or _troubled(edges, words, arguments)
+        sure = self.failed or _has_trouble_phrase(edges, words)
+        troubled = sure or _has_trouble_word(edges, words, arguments)
+        self.mentions = short and troubled and not sure and not _COMPLAINT.search(edges)
+        self.done = short and (self.mentions or not troubled) and not words.isdisjoint(_DONE_WORDS)
+        self.troubled = troubled and not self.done
         self.absent = short and self.troubled and bool(_ABSENT.search(edges))
         self.pending = not self.troubled and _pending(edges, words, short)
-        self.done = short and not self.troubled and not words.isdisjoint(_DONE_WORDS)
 
 
 def waits(call: bytes) -> bool:
@@ -135,13 +150,14 @@ def _unescaped(edges: bytes) -> bytes:
     return edges
 
 
-def _troubled(edges: bytes, words: set[bytes], arguments: str) -> bool:
-    for word in words & _TROUBLE_HINTS:
-        if phrase := _TROUBLE_PHRASES.get(word):
-            if phrase.search(edges):
-                return True
+def _has_trouble_phrase(edges: bytes, words: set[bytes]) -> bool:
+    return any(_TROUBLE_PHRASES[word].search(edges) for word in words if word in _TROUBLE_PHRASES)
+
+
+def _has_trouble_word(edges: bytes, words: set[bytes], arguments: str) -> bool:
+    for word in words & _TROUBLE_WORDS:
         # An edit's result can quote the edit, and that may well be about errors.
-        elif word.decode() not in arguments.lower():
+        if word.decode() not in arguments.lower():
             at = -1
             while (at := edges.find(word, at + 1)) >= 0:
                 found = _AFFIRMED.match(edges, at)

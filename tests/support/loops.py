@@ -49,6 +49,10 @@ def noted(key, result="order 4417: two items, delivered"):
     return lambda n: [Call("look_up", {"order": 4417, key: f"Let me look once more ({noise(n)})"}, result)]
 
 
+def batch(result):
+    return lambda n: [Call("act", {"id": 4100 + n}, result.replace("#", str(4100 + n)))]
+
+
 def rotated(n):
     calls = [Call("weather", {"city": city}, f"{city}: rain") for city in ("Oslo", "Lima", "Pune")]
     return calls[n % 3 :] + calls[: n % 3]
@@ -174,6 +178,20 @@ STUCK = {
         lambda n: [Call("save_note", {"topic": "a", "note": "b"}, "Saved.")],
         5,
     ),
+    **{
+        f"a batch answered {result}": (batch(result), 6)
+        for result in [
+            "Invalid date #",
+            "Order # is invalid",
+            "Job # failed. Nothing was saved.",
+            "Cannot update: order # was deleted",
+            "There was an error processing order #",
+            "Tool ran successfully: error: no table #",
+            "Created 0 rows, 2 failed in #",
+            '{"id": #, "error": "quota"}',
+            "Error saving #, as it was deleted",
+        ]
+    },
     "endless polling": (same_call(lambda n: '{"status": "running"}'), 40),
     "endless slow polling": (same_call(lambda n: "queued", duration_ms=120_000), 400),
 }
@@ -256,6 +274,17 @@ HEALTHY = {
             ("updateContact", "notes", '{"success": true}'),
             ("log_thought", "thought", ""),
             ("comment", "comment", "Thanks!"),
+        ]
+    },
+    **{
+        f"a batch answered {result}": (batch(result), 20)
+        for result in [
+            "Failed job # was successfully requeued.",
+            "The failed job was successfully requeued.",
+            "Retrying failed job #",
+            "Deleted invalid record #",
+            "Error report # archived",
+            '{"success": true, "message": "Failed job # requeued"}',
         ]
     },
     "files read a second time": (cycle(6), 12),
