@@ -63,14 +63,27 @@ _TROUBLE_WORDS = frozenset(
     b"cannot unable denied refused forbidden unauthorized unavailable unexpected unrecognized malformed "
     b"missing".split()
 )
+_ERROR_MESSAGE = re.compile(rb"""error_?message(?!%b)["']\ ?:""" % _NOTHING, re.VERBOSE)
 _TROUBLE_PHRASES = {
     b"not": re.compile(rb"not(?: (?:found|exist|(?:a )?valid|allowed|available|supported)|(?<=could not))"),
     b"such": re.compile(rb"such(?<=no such)"),
     b"timed": re.compile(rb"timed out"),
     b"help": re.compile(rb"help' for more"),
+    b"can": re.compile(rb"can't"),
+    b"couldn": re.compile(rb"couldn't"),
+    b"exist": re.compile(rb"n't exist"),
+    b"exceeded": re.compile(rb"(?:limit|quota|deadline) exceeded"),
+    b"many": re.compile(rb"too many requests"),
+    b"bad": re.compile(rb"bad (?:request|gateway)"),
+    b"success": re.compile(rb"""success["'] ?: ?false"""),
+    b"iserror": re.compile(rb"""iserror["']? ?[:=] ?true"""),
+    b"errormessage": _ERROR_MESSAGE,
+    b"message": _ERROR_MESSAGE,
 }
 # A command or tool that does not exist is the agent's mistake, and never what it wanted to know.
-_ABSENT = re.compile(rb"not (?:found|exist)(?<!command not found)|no such (?!tool|function|command)")
+_ABSENT = re.compile(
+    rb"n(?:ot|'t) (?:found|find|exist)(?<!command not found)|no such (?!tool|function|command)"
+)
 _TROUBLE_HINTS = _TROUBLE_WORDS.union(_TROUBLE_PHRASES)
 # Not `"error": null`, errors.py, on_error or a closing tag.
 _AFFIRMED = re.compile(rb"(?<!</)\b[a-z]++(?![./_]\w|-free|%b)" % _NOTHING, re.VERBOSE | re.MULTILINE)

@@ -182,6 +182,14 @@ STUCK = {
         f"a batch answered {result}": (batch(result), 6)
         for result in [
             "Invalid date #",
+            "Can't open file #",
+            "429 Too Many Requests",
+            '{"message": "API rate limit exceeded"}',
+            '{"status_code": 502, "body": "Bad Gateway"}',
+            '{"data": {"id": #}, "success": false}',
+            '{"errorMessage": "boom", "errorType": "KeyError"}',
+            '{"id": #, "error_message": "boom"}',
+            '{"content": [], "structuredContent": {"id": #}, "isError": true}',
             "Order # is invalid",
             "Job # failed. Nothing was saved.",
             "Cannot update: order # was deleted",
@@ -192,6 +200,8 @@ STUCK = {
             "Error saving #, as it was deleted",
         ]
     },
+    "made-up ids, in a contraction": (batch("User # doesn't exist"), 9),
+    "made-up ids that it couldn't find": (batch("Couldn't find user #"), 9),
     "endless polling": (same_call(lambda n: '{"status": "running"}'), 40),
     "endless slow polling": (same_call(lambda n: "queued", duration_ms=120_000), 400),
 }
@@ -282,11 +292,13 @@ HEALTHY = {
             "Failed job # was successfully requeued.",
             "The failed job was successfully requeued.",
             "Retrying failed job #",
+            '{"id": #, "error_message": null, "errorMessage": ""}',
             "Deleted invalid record #",
             "Error report # archived",
             '{"success": true, "message": "Failed job # requeued"}',
         ]
     },
+    "eight lookups that it could not find": (batch("Could not find user #"), 8),
     "files read a second time": (cycle(6), 12),
     "a long run with a check now and then": (
         lambda n: [shell("git status", DIRTY) if n % 8 == 0 else shell(f"cat {n}", noise(n))],
