@@ -22,7 +22,8 @@ TROUBLED, WAITING, RECEIPT, ABSENT = 1, 2, 4, 8
 """A receipt is a result such as "ok" or nothing, which many different calls rightly share.
 Absent is an error that says "not found", which can be the right answer to a lookup."""
 
-_RECEIPT_BYTES = 120
+_RECEIPT_CHARS = 120
+_ESCAPE_BYTES = len(r"\u00e9")
 _ERROR_BYTES = 1000
 
 _NOTE = re.compile(
@@ -45,7 +46,7 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
     text, flagged = unwrapped(result.encode())
     signs = Signs(text, arguments, is_error or flagged)
     text, with_times = steady(text, timed=signs.timed, troubled=signs.troubled)
-    receipt = not signs.troubled and (signs.done or len(text) <= _RECEIPT_BYTES)
+    receipt = not signs.troubled and (signs.done or _is_brief(text))
     exact, plain = _spellings(name, arguments, text if receipt else None, signs.done)
     prefix = name.encode() + b" "
     call = prefix + plain
@@ -61,6 +62,13 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
     elif with_times is not text:
         answer = digest(with_times, seed)
     return LAYOUT.pack(VERSION, flags, digest(prefix + exact), digest(call, whole), answer), signs.failed
+
+
+def _is_brief(text: bytes) -> bool:
+    """In characters, so that a receipt has as much room in any script, escaped or not."""
+    if len(text) > _RECEIPT_CHARS * _ESCAPE_BYTES:
+        return False
+    return len(text.decode(errors="ignore")) - text.count(b"\\u") * (_ESCAPE_BYTES - 1) <= _RECEIPT_CHARS
 
 
 def _spellings(name: str, arguments: str, receipt: bytes | None, done: bool) -> tuple[bytes, bytes]:

@@ -95,6 +95,7 @@ LISTING = "".join(
     f"def total_{word}(cart):\n    return sum(cart.{word})\n" for word in "abcdefghijklmnopqrst"
 )
 DIRTY = "On branch main\nChanges not staged for commit:\n" + "\tmodified:   src/shop/cart/totals.py\n" * 5
+SENT = "Письмо успешно отправлено получателю и сохранено в папке «Отправленные»."
 
 STUCK = {
     "one call": (same_call(lambda n: "order 4417: two items, delivered"), 5),
@@ -299,6 +300,8 @@ HEALTHY = {
         ]
     },
     "eight lookups that it could not find": (batch("Could not find user #"), 8),
+    "a receipt in another script": (batch(SENT), 20),
+    "a receipt in another script, escaped": (batch(json.dumps({"code": 0, "message": SENT})), 20),
     "files read a second time": (cycle(6), 12),
     "a long run with a check now and then": (
         lambda n: [shell("git status", DIRTY) if n % 8 == 0 else shell(f"cat {n}", noise(n))],
