@@ -110,7 +110,8 @@ _PENDING_WORDS = frozenset(
 _STATUS_WORDS = 16
 """A status says little. A longer text that holds "running" or "still" is mostly a program's output."""
 _NOT_READY = re.compile(rb"not.(?:ready|finished|done|complete)")
-_RUNNING = re.compile(rb"""(?:status|state|phase|still)\W{1,4}(?:running|queued|in.progress|(pending))\b""")
+_RUNNING = re.compile(rb"""(?:status|state|phase|still)\W{1,5}(?:running|queued|in.progress|(pending))\b""")
+_RUNNING_FIELD = re.compile(rb"""["'](?:status|state|phase)["'] ?: ?["'](?:running|queued|in.progress)""")
 _WAIT_CALL = re.compile(rb"(?:sleep(?<![a-z]sleep)|wait(?<![a-z]wait)|poll(?<![a-z]poll))(?![a-z])")
 _DONE_WORDS = frozenset(
     b"ok done success successful successfully created added saved sent posted updated edited applied "
@@ -146,7 +147,10 @@ class Signs:
         self.done = short and (self.mentions or not troubled) and not words.isdisjoint(_DONE_WORDS)
         self.troubled = troubled and not self.done
         self.absent = short and self.troubled and bool(_ABSENT.search(edges))
-        self.pending = not self.troubled and _pending(edges, words, short)
+        if self.troubled:  # a job can count its failures while it runs
+            self.pending = not self.failed and bool(_RUNNING_FIELD.search(edges))
+        else:
+            self.pending = _pending(edges, words, short)
 
 
 def waits(call: bytes) -> bool:

@@ -302,6 +302,11 @@ HEALTHY = {
     "eight lookups that it could not find": (batch("Could not find user #"), 8),
     "a receipt in another script": (batch(SENT), 20),
     "a receipt in another script, escaped": (batch(json.dumps({"code": 0, "message": SENT})), 20),
+    "waits on a job that has had a failure": (waits_then('{"status": "running", "done": 9, "failed": 1}'), 9),
+    "waits on a job, spaced status": (
+        waits_then(json.dumps({"status": "running", "log": LISTING}, separators=(", ", " : "))),
+        9,
+    ),
     "files read a second time": (cycle(6), 12),
     "a long run with a check now and then": (
         lambda n: [shell("git status", DIRTY) if n % 8 == 0 else shell(f"cat {n}", noise(n))],
