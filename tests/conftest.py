@@ -1,3 +1,4 @@
+import signal
 import time
 
 import pytest
@@ -30,6 +31,14 @@ def pytest_generate_tests(metafunc):
         fronts.append("cluster")
     if len(fronts) > 1 and "unstarted" in metafunc.fixturenames:
         metafunc.parametrize("front", fronts)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def children_hear_signals():
+    """Under `nohup` or `&` these are ignored, which a child inherits. A handler it does not."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
