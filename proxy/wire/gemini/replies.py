@@ -94,6 +94,8 @@ class CandidateAssembler(Assembler):
         self._queries: dict[str, set[str]] = {}
         self._sources: set[str] = set()
         self._usage: Json = {}
+        self._uncounted = False
+        """The model has written more since the last counts."""
         self._id = self._model = self._blocked = self._error = ""
 
     def add(self, data: bytes) -> None:
@@ -103,10 +105,12 @@ class CandidateAssembler(Assembler):
         get = chunk.get
         self._id = self._id or string(get("responseId") or get("response_id"))
         self._model = self._model or string(get("modelVersion") or get("model_version"))
-        if usage := get("usageMetadata") or get("usage_metadata"):
-            self._usage |= mapping(usage)
         for candidate in mappings(get("candidates")):
             self._add_candidate(candidate)
+        usage = mapping(get("usageMetadata") or get("usage_metadata"))
+        self._usage |= usage
+        counted = not _COUNTS.isdisjoint(usage)
+        self._uncounted &= not counted
         if feedback := mapping(get("promptFeedback") or get("prompt_feedback")):
             self._blocked = _word(feedback.get("blockReason") or feedback.get("block_reason"), ())
         if error := get("error"):
@@ -116,13 +120,14 @@ class CandidateAssembler(Assembler):
         elif self._reasons and len(self._reasons) == len(self._parts):
             # The counts may be in a chunk of their own, so from here on every chunk is read at once.
             self.end_marks = (b"",)
-            self.done = not _COUNTS.isdisjoint(self._usage)
+            self.done |= counted
 
     def _add_candidate(self, candidate: Json) -> None:
         index = count(candidate.get("index"))
         parts = mappings(mapping(candidate.get("content")).get("parts"))
         self._parts.setdefault(index, []).extend(parts)
         self.started = self.started or bool(parts)
+        self._uncounted = self._uncounted or any(part.get("text") != "" for part in parts)
         if reason := candidate.get("finishReason") or candidate.get("finish_reason"):
             self._reasons[index] = _word(reason, _REASONS)
         if grounding := mapping(candidate.get("groundingMetadata") or candidate.get("grounding_metadata")):
@@ -163,7 +168,7 @@ class CandidateAssembler(Assembler):
             finish_reason=reason,
             error=self._error,
             usage=usage,
-            usage_final=ended or usage is None,
+            usage_final=(ended and not self._uncounted) or usage is None,
             service_tier=_read_tier(self._usage),
             tool_uses=self._tool_uses() if self._queries or self._sources else None,
         )

@@ -93,6 +93,21 @@ def test_a_stream_is_not_done_before_its_counts():
     assert reader.done and reader.reply().usage == Usage(100, 10)
 
 
+def test_counts_from_before_the_end_are_not_final():
+    reader = gemini.wire.open_stream(hide_usage=False)
+    reader.feed(sse(chunk({"text": "a"}, usage={"promptTokenCount": 100})))
+    reader.feed(sse(chunk({"text": "b"}, finishReason="STOP")))
+    assert not reader.done and not reader.reply().usage_final
+    reader.feed(sse({"usageMetadata": COUNTS}))
+    assert reader.done and reader.reply().usage_final and reader.reply().usage == Usage(100, 10)
+
+
+def test_counts_that_only_an_empty_end_follows_are_final():
+    reader = gemini.wire.open_stream(hide_usage=False)
+    reader.feed(sse(chunk({"text": "a"}, usage=COUNTS), chunk({"text": ""}, finishReason="STOP")))
+    assert reader.reply().usage_final
+
+
 def test_every_spelling_of_the_limit_is_lowered():
     own = {
         "generationConfig": None,
