@@ -9,6 +9,7 @@ import re
 import msgspec
 
 _DEPTH = 3
+_OPENINGS = (b"{", b"[", b'"', b"'", b"meta=", b"content=", b"type=", b"TextContent(", b"CallToolResult(")
 _PACKING = rb"""(?:
       [\s\[\]{}(),] | (?:TextContent|CallToolResult)\(
     | ["']?(?:
@@ -29,6 +30,8 @@ _decode = msgspec.json.Decoder(str).decode
 
 def unwrapped(text: bytes) -> tuple[bytes, bool]:
     """The text inside, and whether an envelope flags it as an error."""
+    if not text.startswith(_OPENINGS):
+        return text, False
     flagged = False
     for _ in range(_DEPTH):
         if not (found := _ENVELOPE.fullmatch(text)):

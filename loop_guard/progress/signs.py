@@ -14,7 +14,8 @@ from loop_guard.progress.volatile import EDGE_BYTES, TIMING_WORDS
 SHORT_BYTES = 2 * EDGE_BYTES
 
 _LETTERS = bytes(ord(chr(b).lower()) if chr(b) in string.ascii_letters else ord(" ") for b in range(256))
-_COLOUR = re.compile(rb"(?:\x1b|\\{1,4}(?:u001b|x1b))\[[\d;]*m")
+_ESC, _BACKSLASH = b"\x1b\\"
+_COLOUR = re.compile(rb"(?:\x1b|\\\\{0,3}(?:u001b|x1b))\[[\d;]*m")
 _ESCAPES = [(b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"), (b'\\"', b'"'), (b"\\'", b"'")]
 
 _EXIT_WORDS = frozenset(b"returncode exit exitcode exited".split())
@@ -134,21 +135,24 @@ class Signs:
     def __init__(self, result: bytes, arguments: str, is_error: bool) -> None:
         short = len(result) <= SHORT_BYTES
         written = (result if short else result[:EDGE_BYTES] + b"\n" + result[-EDGE_BYTES:]).lower()
-        if b"\x1b" in written or b"1b[" in written:
+        edges = written
+        if _ESC in written or _BACKSLASH in written:
             written = _COLOUR.sub(b"", written)
-        edges = _unescaped(written) if b"\\" in written else written
+            edges = _unescaped(written)
         found = _find_words(b" %b " % edges.translate(_LETTERS), overlapping=True)
         words = {_TELLING_WORDS[index] for index, _, _ in found}
         self.timed = not words.isdisjoint(TIMING_WORDS)
         self.failed = is_error or _failed(edges, written, words)
-        sure = self.failed or _has_trouble_phrase(edges, words)
-        troubled = sure or _has_trouble_word(edges, words, arguments)
+        troubled = sure = self.failed
+        if not sure and (hints := words & _TROUBLE_HINTS):
+            sure = _has_trouble_phrase(edges, hints)
+            troubled = sure or _has_trouble_word(edges, hints, arguments)
         self.mentions = short and troubled and not sure and not _COMPLAINT.search(edges)
         self.done = short and (self.mentions or not troubled) and not words.isdisjoint(_DONE_WORDS)
         self.troubled = troubled and not self.done
         self.absent = short and self.troubled and bool(_ABSENT.search(edges))
         if self.troubled:  # a job can count its failures while it runs
-            self.pending = not self.failed and bool(_RUNNING_FIELD.search(edges))
+            self.pending = not self.failed and bool(words & _PENDING_WORDS and _RUNNING_FIELD.search(edges))
         else:
             self.pending = _pending(edges, words, short)
 

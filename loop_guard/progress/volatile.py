@@ -124,7 +124,8 @@ def steady(text: bytes, *, timed: bool, troubled: bool) -> tuple[bytes, bytes]:
     bare = _without(text, spans)
     if troubled:
         return bare, bare
-    return bare, _without(text, [span for span in spans if _is_incidental(folded, *span)])
+    incidental = [span for span in spans if _is_incidental(folded, *span)]
+    return bare, bare if incidental == spans else _without(text, incidental)
 
 
 def _is_incidental(folded: bytes, start: int, end: int) -> bool:

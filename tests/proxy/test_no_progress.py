@@ -87,6 +87,7 @@ async def test_each_format_tells_loops_from_work(proxy, api):
         assert (await play(proxy, api, *STUCK[name])).replies[-1].status == 403, name
     for name in [
         "waits on a job",
+        "waits on a job, in a JSON field",
         "offsets",
         "one edit on many paths, nothing",
         "a long status between edits",
