@@ -150,9 +150,26 @@ def _note_speech(arrival: Arrival, tip: Tip, tail: Collection[Message]) -> None:
     text = "".join(map(person_text, tail))
     if not tip.span.calls and not tip.agent.acts_in_text and not arrival.results:
         arrival.new_turn = bool(text) or any(m.media and m.role == "user" for m in tail)
-    elif text and not any(message.media for message in tail):
-        # In the middle of work, words that come again and again are the client's, not a person's.
-        arrival.aside = hash63(text.translate(_NO_DIGITS))
-        arrival.new_turn = arrival.aside != tip.resume.aside
+    elif text:
+        arrival.new_turn = _breaks_in(arrival, tip, tail, text)
+    if not arrival.new_turn:
+        tip.no_turn_in = _without_digits(text) if text else 0
     # The request for a summary and the summary itself both come as a user's message.
     arrival.new_turn &= not arrival.compacted and arrival.incoming.kind != "compact"
+
+
+def _breaks_in(arrival: Arrival, tip: Tip, tail: Collection[Message], text: str) -> bool:
+    """Whether words that come with or after results are a person's."""
+    if tip.no_turn_in is not None:  # a request is sent again, after a refusal or a failure
+        return tip.no_turn_in != _without_digits(text)
+    failed = any(result.span and result.span.failed for result in arrival.results)
+    if tip.span.calls and not tip.span.continues and not failed:
+        return True  # the agent has handed in its answer
+    # Captions of screenshots are the client's, and so are words that come again and again.
+    if text := "".join([person_text(message) for message in tail if not message.media]):
+        arrival.aside = _without_digits(text)
+    return arrival.aside != tip.resume.aside
+
+
+def _without_digits(text: str) -> int:
+    return hash63(text.translate(_NO_DIGITS))

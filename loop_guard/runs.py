@@ -71,8 +71,18 @@ class Tip:
         self.successor: Agent | None = None
         # Not in the records, so unknown after a reload:
         self.claims = 0
+        self.no_turn_in: int | None = None
+        """Of the user text in a request that went on from here and started no turn."""
         self.credential: int | None = None
         self.reply: Message | None = None
+
+    @property
+    def is_free(self) -> bool:
+        """No call has gone on from here."""
+        return not self.continued and not self.claims
+
+    def fits_key(self, credential: int) -> bool:
+        return self.credential in (None, credential)
 
 
 class Agent:

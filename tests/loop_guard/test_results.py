@@ -1,3 +1,5 @@
+import pytest
+
 from loop_guard.records import ModelSpan, ToolSpan
 from tests.support.replies import Turn
 from tests.support.scripted import Scripted, result, user
@@ -49,6 +51,55 @@ def test_only_a_person_starts_a_turn():
         _, reply = s.step(history, LOOK)
         history += [reply, result(reply, str(len(history))), *extra]
     assert [span.turn for span in s.of(ModelSpan)] == [1, 1, 1, 2, 2, 3]
+
+
+def picture(caption):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aW1hZ2U="}}
+    return user([{"type": "text", "text": caption}, image])
+
+
+def until_stopped(s, history, after_result=list):
+    for _ in range(20):
+        arrival = s.place(history)
+        if s.admit(arrival):
+            return
+        reply = s.answer(arrival, LOOK)["choices"][0]["message"]
+        history += [reply, result(reply, "Error: disabled"), *after_result()]
+    pytest.fail("It was not stopped.")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_person_lifts_a_stop_after_a_screenshot_whose_caption_does_not(restart):
+    s, history, captions = Scripted(), [user("go")], iter("abcdefghijklmnopqrst")
+    until_stopped(s, history, lambda: [picture(f"Screenshot of page {next(captions)}")])
+    if restart:
+        s.restart()
+    assert s.admit(s.place(history))
+    assert s.admit(s.place([*history, user("Log in first.")])) is None
+
+
+@pytest.mark.parametrize("message", [user("continue"), picture("Press this one.")])
+def test_the_same_message_lifts_each_stop(message):
+    s, history = Scripted(), [user("go")]
+    for _ in range(3):
+        until_stopped(s, history)
+        history.append(message)
+    assert max(span.turn for span in s.of(ModelSpan)) == 3
+
+
+def test_a_clients_count_does_not_lift_a_stop():
+    s, history = Scripted(), [user("go")]
+    until_stopped(s, history, lambda: [user(f"Step {len(history)} of 100.")])
+    assert s.admit(s.place([*history[:-1], user("Step 99 of 100.")]))
+
+
+@pytest.mark.parametrize(("said", "turns"), [("Final result processed.", 4), ("Error: not valid", 2)])
+def test_a_question_after_an_answer_that_was_handed_in_starts_a_turn(said, turns):
+    s, history = Scripted(), [user("go")]
+    for n in range(4):
+        arrival, reply = s.step(history, Turn(calls=[("final_result", {"approved": True})]))
+        history += [reply, result(reply, said), user(f"Is expense {4100 + n} allowed?")]
+    assert arrival.run.turns == turns
 
 
 def test_an_action_in_text_gets_a_span_once_it_was_run():
