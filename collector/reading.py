@@ -72,7 +72,7 @@ def find_runs(db: DuckDBPyConnection, links: Sequence[int]) -> list[str]:
     query = f"""
         SELECT trace_id FROM (SELECT trace_id, seq, unnest(links) AS link FROM model_spans)
         WHERE link IN (SELECT unnest(?::BIGINT[]))
-        GROUP BY trace_id ORDER BY max(seq) DESC LIMIT {MAX_LINKED_RUNS}
+        GROUP BY trace_id ORDER BY count(DISTINCT link) DESC, max(seq) DESC LIMIT {MAX_LINKED_RUNS}
     """
     return [trace_id for (trace_id,) in db.execute(query, [list(links)]).fetchall()]
 

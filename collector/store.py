@@ -136,7 +136,7 @@ class Store:
         return bool(self._links.among(links))
 
     def find_runs(self, links: Sequence[int]) -> list[str]:
-        """Runs with a model span that has one of these links: the newest first, and at most eight."""
+        """Runs with one of these links: eight at most, by how many they have and then the newest."""
         with self._current() as db:
             return reading.find_runs(db, links)
 

@@ -37,8 +37,8 @@ def until_resumed(stop: Event) -> bool:
 class Resume(Struct, array_like=True, gc=False):
     """`ModelSpan.resume_state`: hashes that tell whether a later request goes on from this step."""
 
-    history_links: int = 0
-    """How many of the span's links, from the first, rest on the history and not on an id."""
+    loose_links: int = 0
+    """How many of the span's links, from the first, rest on only a part of the exchange."""
     setting: int = 0
     """Of the instructions."""
     reply: int = 0

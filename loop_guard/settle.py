@@ -187,9 +187,8 @@ def _count_step(span: ModelSpan, arrival: Arrival, reply: Reply) -> None:
     elif agent.acts_in_text:
         actions = text_actions.find_actions(message.text)
         span.continues = any("final_answer" not in action.name + action.arguments for action in actions)
-    span.links, span.resume_state = links.left_by(
-        run.project, arrival.history, reply, arrival.setting, arrival.aside, arrival.media
-    )
+    asker = links.Asker(run.project, arrival.setting, arrival.credential)
+    span.links, span.resume_state = links.left_by(asker, arrival.history, reply, arrival.aside, arrival.media)
     if tool_rules.enforced(arrival.policy) and tool_rules.rule_on_reply(arrival, message, span.step):
         # The client may never get this reply, and would then send the same request again.
         span.links += (links.retry_link(run.project, arrival.request, arrival.credential),)

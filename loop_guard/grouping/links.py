@@ -3,19 +3,26 @@
 import re
 from itertools import repeat
 from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
 from loop_guard.calls import Message, Reply, Request
 from loop_guard.hashes import hash63
-from loop_guard.history import SYSTEM, History, spoken
+from loop_guard.history import SYSTEM, USER, History, spoken
 from loop_guard.runs import Resume, Tip
 
 _COUNTED_ID = re.compile(r"\D*\d{0,4}")
 _RANDOM_PART = re.compile(r"(?<![0-9A-Za-z])(?=[0-9A-Za-z]{10})[A-Za-z]*+\d++[A-Za-z]++\d")
 _id_of = attrgetter("id")
 _encode = msgspec.msgpack.Encoder().encode
+
+
+class Asker(NamedTuple):
+    project: str
+    setting: int
+    credential: int
 
 
 def is_unique(call_id: str) -> bool:
@@ -61,31 +68,44 @@ def reply_hash(reply: Message) -> int:
     return hash63("\0".join(text))
 
 
-def prefix_link(project: str, asked: list[bytes]) -> int:
-    return xxh3_64_intdigest(b"".join([project.encode(), b"\0", *spoken(asked)])) >> 1
+def prefix_link(project: str, said: list[bytes]) -> int:
+    """A request's messages."""
+    return xxh3_64_intdigest(b"".join([project.encode(), b"\0", *said])) >> 1
 
 
-def history_links(project: str, asked: list[bytes], reply: int) -> tuple[int, int, int]:
-    """For a request's messages: alone, with the reply, and only the last of them with the reply."""
-    prefix, answer = prefix_link(project, asked), reply.to_bytes(8)
-    last = b"\0".join([project.encode(), answer, *spoken(asked)[-1:]])
-    return prefix, hash63(prefix.to_bytes(8) + answer), hash63(last)
+def exact_link(asker: Asker, prefix: int, reply: int) -> int:
+    """Those and their reply, under these instructions and this key."""
+    return hash63(f"exact {prefix} {reply} {asker.setting} {asker.credential}")
+
+
+def window_link(project: str, said: list[bytes], reply: int) -> int:
+    """The last message and the reply."""
+    return hash63(b"\0".join([project.encode(), reply.to_bytes(8), *said[-1:]]))
+
+
+def stem_link(asker: Asker, stem: int, reply: int) -> int:
+    """The `prefix_link` of all messages but the last, and the reply, under this key."""
+    return hash63(f"stem {stem} {reply} {asker.credential}")
 
 
 def left_by(
-    project: str, history: History, reply: Reply, setting: int, aside: int, media: bool
+    asker: Asker, history: History, reply: Reply, aside: int, media: bool
 ) -> tuple[tuple[int, ...], bytes]:
     """`ModelSpan.links` and `ModelSpan.resume_state`."""
     request, text, whole = history.request, reply.message.text.strip(), reply_hash(reply.message)
-    call_ids = unique_ids(reply.message)
-    by_history: tuple[int, ...] = ()
-    if request.kind != "embed" and not request.continues and not request.conversation:
-        asked = history.keys[: history.asked_until()]
-        by_history = (prefix_link(project, asked),) if call_ids else history_links(project, asked, whole)
+    project, call_ids = asker.project, unique_ids(reply.message)
     ids = dict.fromkeys(filter(None, [*call_ids, *reply.refs, reply.id, request.conversation]))
-    by_id = map(id_link, repeat(project), ids)
-    resume = Resume(len(by_history), setting, whole, hash63(text), len(text), aside, media)
-    return (*by_history, *by_id), _encode(resume)
+    loose, sure = [], list(map(id_link, repeat(project), ids))
+    if request.kind != "embed" and not request.continues and not request.conversation:
+        said = spoken(history.keys[: history.asked_until()])
+        loose.append(prefix_link(project, said))
+        if not call_ids:
+            sure.append(exact_link(asker, loose[0], whole))
+            loose.append(window_link(project, said, whole))
+            if said and said[-1][0] == USER:
+                loose.append(stem_link(asker, prefix_link(project, said[:-1]), whole))
+    resume = Resume(len(loose), asker.setting, whole, hash63(text), len(text), aside, media)
+    return (*loose, *sure), _encode(resume)
 
 
 def echoes(echo: Message, tip: Tip) -> bool:

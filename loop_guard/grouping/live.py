@@ -12,9 +12,9 @@ MAX_AGENTS = 1_000
 """In one run. Past it, those that have finished are forgotten, oldest first."""
 IDLE_US = 30 * 60 * 1_000_000
 RETRY_US = 15 * 60 * 1_000_000
-TIPS_BY_ID = 16
-"""How far back a client can rewind and still be known by an id that it echoes."""
-TIPS_BY_HISTORY = 2
+TIPS = 16
+"""How far back a client can rewind and still be known, by an id that it echoes or its exact history."""
+LOOSE_TIPS = 2
 
 
 class LiveRuns:
@@ -72,7 +72,7 @@ class LiveRuns:
     def add_links(self, tip: Tip, links: Sequence[int]) -> None:
         """Links that are not stored, and that last only while the tip is one of the newest."""
         tip.links = (*links, *tip.links)
-        tip.resume.history_links += len(links)
+        tip.resume.loose_links += len(links)
         for link in links:
             self.tips.setdefault(link, []).append(tip)
 
@@ -115,11 +115,11 @@ class LiveRuns:
         tips = agent.tips
         for link in tips[-1].links:
             self.tips.setdefault(link, []).append(tips[-1])
-        if len(tips) > TIPS_BY_HISTORY:
-            older = tips[-1 - TIPS_BY_HISTORY]
+        if len(tips) > LOOSE_TIPS:
+            older = tips[-1 - LOOSE_TIPS]
             older.reply = None
-            self._unlink(older, older.resume.history_links)
-        if len(tips) > TIPS_BY_ID:
+            self._unlink(older, older.resume.loose_links)
+        if len(tips) > TIPS:
             oldest = tips.popleft()
             self._unlink(oldest, len(oldest.links))
 

@@ -10,8 +10,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from loop_guard.calls import Message
 from loop_guard.grouping import links
+from loop_guard.grouping.by_history import ByHistory
 from loop_guard.grouping.live import RETRY_US, LiveRuns
 from loop_guard.hashes import hash63
 from loop_guard.history import History, person_text, spoken
@@ -22,7 +22,6 @@ REPLIES_TRIED = 3
 """A client may add assistant messages of its own after our last reply."""
 CANDIDATES_TRIED = 256
 TASK_MIN_CHARS = 40
-WINDOW_MIN_CHARS = 80
 _NOTHING = LiveRuns()
 
 LoopSign = Literal["", "tools", "stream"]
@@ -71,6 +70,8 @@ class Place(Struct, kw_only=True):
     """With no tip: the agent whose failed first call this repeats."""
     parent: Tip | None = None
     """With no tip: the step whose open tool call this carries out."""
+    unless: int = 0
+    """When the tip is a guess: a link that would lead to the right one, which may be in the store."""
 
 
 class Search:
@@ -99,6 +100,8 @@ class Search:
         place = self._continuation(archive) or self._retry()
         if place is None and archive and archive.may_have_links(self._unknown):
             return Missing(links=self._unknown)
+        if place and place.unless and archive and archive.may_have_links([place.unless]):
+            return Missing(links=[place.unless])
         place = place or self._in_named_run() or self._delegation() or Place(run=self._run)
         if not place.run and archive:
             outer, _ = read_traceparent(self._caller.traceparent) or ("", "")
@@ -137,8 +140,7 @@ class Search:
         history, project = self.history, self._caller.project
         if named := history.request.continues or history.request.conversation:
             tips = self._tips(links.id_link(project, named))
-            one_run = all(tip.agent.run is tips[0].agent.run for tip in tips)
-            tip = (tips[-1] if one_run else self._likeliest(tips)) if tips else None
+            tip = self._owner(tips) if tips else None
             if tip or history.request.continues:
                 return Place(run=tip.agent.run, tip=tip) if tip else None
         end = len(history.keys)  # a paused turn comes back with the reply as its last entry
@@ -146,13 +148,30 @@ class Search:
             entries = history.reply_before(end)
             if not entries:
                 break
-            tip = self._by_id(entries)
-            if tip is None and archive and self._unknown and archive.may_have_links(self._unknown):
+            if tip := self._by_id(entries):
+                return Place(run=tip.agent.run, tip=tip, echo=self._first_part(entries, tip))
+            if archive and self._unknown and archive.may_have_links(self._unknown):
                 break  # the owner of these ids may be in the store, and a twin must not take its place
-            if tip := tip or self._by_history(entries):
-                return Place(run=tip.agent.run, tip=tip, echo=entries)
+            if place := self._by_history(entries):
+                return place
             end = entries.start
         return None
+
+    def _owner(self, tips: list[Tip]) -> Tip | None:
+        """Of a reply's id, which a cache or a test double may have given to several runs."""
+        if any(tip.agent.run is not tips[0].agent.run for tip in tips):
+            tips = [t for t in tips if t.resume.setting == self.setting and t.fits_key(self.credential)]
+            tips = [tip for tip in tips if tip.is_free] or [tip for tip in tips if tip.depth > 1][:1]
+        return tips[-1] if tips else None
+
+    def _first_part(self, entries: range, tip: Tip) -> range:
+        """Of a reply whose calls the client sends back one by one, each with its result."""
+        for _ in range(len(self.history.joined(entries).calls), len(tip.span.calls)):
+            earlier = self.history.reply_before(entries.start)
+            if self._by_id(earlier) is not tip:
+                break
+            entries = earlier
+        return entries
 
     def _by_id(self, entries: range) -> Tip | None:
         for index in reversed(entries):
@@ -166,58 +185,14 @@ class Search:
                     return None
         return None
 
-    def _by_history(self, entries: range) -> Tip | None:
-        echo, asked = self.history.joined(entries), self.history.keys[: entries.start]
-        reply = links.reply_hash(echo)
-        prefix, exact, window = links.history_links(self._caller.project, asked, reply)
-        twins = self._tips(exact)
-        if len(twins) > 1:  # ids that prove nothing by themselves can still tell twins apart
-            ids = [call.id for call in echo.calls]
-            twins = [tip for tip in twins if ids == [call.call_id for call in tip.span.calls]] or twins
-        if tip := self._likeliest(twins):
-            return tip
-        self._unknown.append(exact)
-        alike = self._tips(prefix)
-        if tip := self._likeliest([tip for tip in alike if tip.resume.reply == reply]):
-            return tip
-        if tip := self._likeliest([tip for tip in alike if links.echoes(echo, tip)]):
-            return tip
-        return self._after_trimming(self._tips(window), echo, asked)
-
-    def _likeliest(self, tips: list[Tip]) -> Tip | None:
-        """Among steps with this very history and reply: one that is free, and was asked in the same way."""
-        if len(tips) > 1:
-            tips = [tip for tip in tips if tip.resume.setting == self.setting and self._same_key(tip)]
-        for tip in reversed(tips):
-            if not tip.continued and not tip.claims:
-                worth_little = (
-                    tip.depth == 1 and tip.resume.reply_chars < WINDOW_MIN_CHARS and not tip.span.calls
-                )
-                return tip if self._same_key(tip) or not worth_little or self._run else None
-        # Going on from a step twice (a reply made again, an edited message) takes more than one exchange,
-        # or the very request that followed it, whose reply may have been lost.
-        for tip in tips:
-            resent = tip.span.calls and tip.agent.keys == self.history.keys
-            if self._run or ((tip.depth > 1 or resent) and self._same_key(tip)):
-                return tip
+    def _by_history(self, entries: range) -> Place | None:
+        asker = links.Asker(self._caller.project, self.setting, self.credential)
+        match = ByHistory(self.history, entries, asker, self._tips, self._run is not None)
+        if tip := match.find():
+            unless = match.exact_link if match.is_guess else 0
+            return Place(run=tip.agent.run, tip=tip, echo=entries, unless=unless)
+        self._unknown.append(match.exact_link)  # its twins in memory may all be taken
         return None
-
-    def _after_trimming(self, tips: list[Tip], echo: Message, asked: list[bytes]) -> Tip | None:
-        """The client dropped or shortened older messages, so only the last exchange is as it was."""
-        said = spoken(asked)
-        fitting = []
-        for tip in tips:
-            if not tip.continued and not tip.claims and self._same_key(tip):
-                known = set(tip.agent.keys)
-                shared = sum(key in known for key in said)
-                long = len(echo.text) + sum(len(call.arguments) for call in echo.calls) >= WINDOW_MIN_CHARS
-                same_start = bool(said) and said[0] in known
-                if (shared == len(said) and (long or shared > 2)) or (long and (same_start or shared > 2)):
-                    fitting.append(tip)
-        return fitting[0] if len(fitting) == 1 else None
-
-    def _same_key(self, tip: Tip) -> bool:
-        return tip.credential is None or tip.credential == self.credential
 
     def _retry(self) -> Place | None:
         link = self.retry_link()
@@ -255,7 +230,7 @@ class Search:
         if len(task) < TASK_MIN_CHARS:
             return None
         tips = self._tips(links.task_link(self._caller.project, task))
-        waiting = {tip for tip in tips if tip.open and not tip.continued and self._same_key(tip)}
+        waiting = {tip for tip in tips if tip.open and not tip.continued and tip.fits_key(self.credential)}
         parent = waiting.pop() if len(waiting) == 1 else None
         if parent and parent.resume.setting == self.setting and history.keys[end - 1] in parent.agent.keys:
             return None  # the parent was asked this very thing, so it may be another user's question

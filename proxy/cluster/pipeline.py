@@ -104,12 +104,18 @@ class SharedPipeline(Pipeline):
         links, goes_on = search.every_link(), search.goes_on
         found = await runs.find(links, project, first_decides=goes_on)
         await (turn.take(found[0], project) if len(found) == 1 else runs.catch_up_all(found))
+        may_doubt = True
         while True:
             place = search.place(None)
             assert isinstance(place, Place)
-            if place.run and place.run.trace_id == turn.trace_id:
+            if place.unless and may_doubt:
+                may_doubt = False
+                turn.end()
+                with suppress(StoreError):  # without the hub, the guess stands
+                    await runs.catch_up_all(await runs.find_stored([place.unless]))
+            elif place.run and place.run.trace_id == turn.trace_id:
                 return
-            if place.run:  # once caught up, a twin may prove to have been claimed
+            elif place.run:  # once caught up, a twin may prove to have been claimed
                 await turn.take(place.run.trace_id, project)
             elif goes_on:
                 goes_on = False

@@ -79,7 +79,7 @@ def test_keys_that_begin_alike_are_told_apart(store):
 def test_links_find_the_newest_eight_runs(store):
     store.write([span(f"run{n}", links=(n + 100, 7)) for n in range(10)])
     assert store.find_runs([7, 8]) == [f"run{n}" for n in range(9, 1, -1)]
-    assert store.find_runs([100]) == ["run0"]
+    assert store.find_runs([100]) == store.find_runs([7, 100])[:1] == ["run0"]
     assert store.find_runs([8]) == store.find_runs([]) == []
 
 

@@ -227,6 +227,22 @@ async def test_a_call_in_flight_at_a_crash_is_charged_at_its_hold(unstarted, pro
     assert 0.99 < (await proxy.run(trace_id))["cost_usd"] <= 1
 
 
+@pytest.mark.alone
+async def test_a_stored_conversation_is_not_mistaken_for_its_twin_in_memory(proxy, provider):
+    provider.play(
+        Turn("Hello! I can help with orders, returns, invoices and deliveries. What do you need today?")
+    )
+    ann, bo = (Agent(proxy, "anthropic", "hi", fields={"system": f"For {name}."}) for name in ("Ann", "Bo"))
+    await ann.step()
+    await proxy.stop()
+    await proxy.start()
+    await bo.step()
+    for agent in (ann, bo):
+        agent.say("Where is my order?")
+        await agent.step()
+    assert ann.trace_id != bo.trace_id
+
+
 async def test_a_near_miss_of_a_projects_name_is_pointed_out(proxy, caplog):
     caplog.set_level("INFO", "loop_guard")
     proxy.set_policy("[projects.support]\nmax_steps = 1")

@@ -9,7 +9,7 @@ def test_an_idle_run_leaves_nothing_behind_and_a_busy_one_stays():
         _, reply = s.step(history, Turn(calls=[("ask", {"input": f"{n} " + "a long task " * 9})]))
         history += [reply, result(reply, str(n))]
     runs = s.engine.live
-    assert len(runs.tips) < 3 * live.TIPS_BY_ID
+    assert len(runs.tips) < 3 * live.TIPS
     failed, busy = s.place([user("other")]), s.place([user("busy")])
     s.admit(failed)
     s.fail(failed)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from loop_guard.records import RunOpened
+from loop_guard.records import RunOpened, ToolSpan
 from tests.support.replies import Turn
 from tests.support.scripted import Scripted, result, user
 from tests.support.server import MODEL
@@ -21,6 +21,10 @@ def s():
 
 def trace(arrival):
     return arrival.run.trace_id
+
+
+def system(text):
+    return {"role": "system", "content": text}
 
 
 def said(text):
@@ -42,10 +46,10 @@ def test_twins_with_no_ids_each_get_a_run(s):
 
 
 def test_twins_go_back_to_their_own_key_and_their_own_instructions(s):
-    ann, bo = ({"role": "system", "content": f"The customer is {name}."} for name in ("Ann", "Bo"))
-    askers = [([ann], "key-1"), ([bo], "key-1"), ([ann], "key-2")]
-    firsts = [s.step([*system, user("hi")], Turn("Hello!"), key=key)[0] for system, key in askers]
-    seconds = [s.place([*system, user("hi"), said("Hello!"), user("?")], key=key) for system, key in askers]
+    ann, bo = (system(f"The customer is {name}.") for name in ("Ann", "Bo"))
+    askers = [(ann, "key-1"), (bo, "key-1"), (ann, "key-2")]
+    firsts = [s.step([first, user("hi")], Turn("Hello!"), key=key)[0] for first, key in askers]
+    seconds = [s.place([first, user("hi"), said("Hello!"), user("?")], key=key) for first, key in askers]
     assert list(map(trace, seconds)) == list(map(trace, firsts))
 
 
@@ -108,7 +112,7 @@ def test_a_second_step_that_is_sent_again_stays_in_its_run_without_ids(s):
 
 
 def test_another_user_with_the_same_question_is_no_sub_agent(s):
-    desk, searcher = ([{"role": "system", "content": text}, user(LONG)] for text in ("Help.", "Search."))
+    desk, searcher = ([system(text), user(LONG)] for text in ("Help.", "Search."))
     first, _ = s.step(desk, Turn(calls=[("search", {"query": LONG})]))
     assert trace(s.place(desk)) != trace(first)
     assert trace(s.place(searcher)) == trace(first)
@@ -177,6 +181,93 @@ def test_a_sliding_window_is_followed(s):
         history.append(reply)
         traces.add(trace(arrival))
     assert len(traces) == 1
+
+
+def counted(*names):
+    """A reply whose calls have ids that name no run."""
+    calls = [
+        {"id": f"call_{n}", "type": "function", "function": {"name": name, "arguments": "{}"}}
+        for n, name in enumerate(names)
+    ]
+    return {"choices": [{"message": {"role": "assistant", "tool_calls": calls}}]}
+
+
+def test_a_greeting_under_other_instructions_is_not_joined_but_a_task_is(s):
+    for opening, joins in (("hi", False), (LONG, True)):
+        first, _ = s.step([system("It is 10:00."), user(opening)], Turn("Hello!"))
+        second = s.place([system("It is 10:01."), user(opening), said("Hello!"), user("?")])
+        assert (trace(second) == trace(first)) is joins
+
+
+def test_an_edit_of_the_second_message_stays_out_of_a_twins_run(s):
+    history = [system("For Ann."), user("hi")]
+    for n in range(5):
+        history += [s.step(history, Turn(f"Reply {n}" if n else LONG))[1], user(f"Question {n}")]
+    other, _ = s.step([system("For Bo."), user("hi")], Turn(LONG))
+    assert trace(s.place([*history[:3], user("Edited.")])) != trace(other)
+
+
+def test_a_chat_is_followed_when_it_is_rewound(s):
+    history = []
+    for n in range(17):
+        first, reply = s.step([*history, user(f"Question {n}")], Turn(f"Answer {n}"))
+        history += [user(f"Question {n}"), reply]
+    assert trace(s.place([*history[:4], user("Edited.")])) == trace(first)
+
+
+def test_a_window_over_equal_steps_goes_on_from_the_newest(s):
+    s.set_policy('[defaults]\nno_progress = "off"')
+    steps = []
+    for _ in range(8):
+        arrival, reply = s.step([user("go"), *steps[-4:]], counted("look"))
+        steps += [reply, result(reply, "Error: denied")]
+    assert (arrival.run.steps, len(s.of(ToolSpan))) == (8, 7)
+
+
+@pytest.mark.parametrize(("answer", "runs"), [(LONG * 4, 1), ("Yes.", 3)])
+def test_a_chat_that_adds_context_to_the_newest_question_only_is_followed(s, answer, runs):
+    history = []
+    for n in range(8):
+        _, reply = s.step([*history, user(f"Context: ...\nQuestion {n}")], Turn(answer))
+        history += [user(f"Question {n}"), reply]
+    assert len(s.of(RunOpened)) == runs
+
+
+def test_a_stock_answer_to_another_question_does_not_join(s):
+    first, _ = s.step([user("hi"), said("Hello!"), user("Context: ...\nAnn's question")], Turn(LONG))
+    other = s.place([user("hi"), said("Hello!"), user("Bo's question"), said(LONG), user("?")])
+    assert trace(other) != trace(first)
+
+
+def test_a_note_that_the_client_does_not_keep_hides_no_loop(s):
+    history = [user("go")]
+    for n in range(20):
+        arrival = s.place([*history, user(f"Step {n} of 100.")])
+        if verdict := s.admit(arrival):
+            break
+        reply = s.answer(arrival, counted("look"))["choices"][0]["message"]
+        history += [reply, result(reply, "Error: denied")]
+    assert verdict.rule == "no_progress" and len(s.of(RunOpened)) == 1
+
+
+@pytest.mark.parametrize("turn", [Turn(calls=[(name, {}) for name in "abc"]), counted(*"abc")])
+def test_calls_that_come_back_one_by_one_each_get_their_result(s, turn):
+    s.set_policy("[defaults]\nmax_tool_result_chars = 100")
+    first, reply = s.step([user("go")], turn)
+    parts = [reply | {"tool_calls": [call]} for call in reply["tool_calls"]]
+    second = s.place([user("go"), *[m for part in parts for m in (part, result(part, "x" * 999))]])
+    assert trace(second) == trace(first)
+    assert [r.span.name for r in second.results] == [*"abc"] and sorted(second.edited) == [2, 4, 6]
+
+
+def test_a_client_that_clears_old_results_is_followed_without_ids(s):
+    history = [user("go")]
+    for n in range(6):
+        _, reply = s.step(history, counted(f"tool_{n}"))
+        history += [reply, result(reply, f"Result {n}")]
+        if n >= 2:
+            history[-5]["content"] = "[cleared]"
+    assert len(s.of(RunOpened)) == 1
 
 
 def test_a_reply_asked_for_again_stays_in_its_run(s):

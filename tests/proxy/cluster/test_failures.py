@@ -221,6 +221,23 @@ async def test_when_redis_comes_back_empty_spend_and_runs_come_from_the_store(cl
     assert (await cluster.budget())["spent_usd"] == pytest.approx(4 * STEP_USD)
 
 
+async def test_a_stored_conversation_is_not_mistaken_for_its_twin_in_redis(cluster, provider):
+    provider.play(
+        Turn("Hello! I can help with orders, returns, invoices and deliveries. What do you need today?")
+    )
+    ann, bo = (Agent(cluster, "anthropic", "hi", fields={"system": f"For {name}."}) for name in ("Ann", "Bo"))
+    await ann.step()
+    await cluster.run(ann.trace_id)
+    await cluster.stop()
+    await cluster.redis.come_back_empty()
+    await cluster.start()
+    await bo.step()
+    for agent in (ann, bo):
+        agent.say("Where is my order?")
+        await agent.step()
+    assert ann.trace_id != bo.trace_id
+
+
 async def test_a_call_in_flight_keeps_its_hold_and_its_run_when_redis_is_emptied(cluster, provider):
     cluster.set_policy(BUDGET)
     go = held_back(provider)
