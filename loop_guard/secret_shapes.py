@@ -10,7 +10,10 @@ from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 MASK = "[masked]"
 
-_STARTS_A_WORD = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[23][0-9A-F])|(?<=\\u00[0-9a-f]{2})|(?<=\[0m))"
+_AFTER_A_COLOUR = r"(?<=\[[mK])|(?<=[\[;]\d[mK])|(?<=[\[;]\d\dm)|(?<=[\[;]\d{3}m)"
+_STARTS_A_WORD = (
+    r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[23][0-9A-F])|(?<=\\u00[0-9a-f]{2})|" + _AFTER_A_COLOUR + ")"
+)
 _KEY = r"(?=[\w-]{0,40}?[A-Z0-9])([\w-]{20,})"
 """A capital or a digit tells a key from `sk-learn-compatible-estimators`."""
 _TOKEN = r"([A-Za-z0-9]{30,})"
@@ -34,7 +37,7 @@ _KEYS = {
 _AFTER_A_NAME = {
     ("ecret_access_key", "ECRET_ACCESS_KEY", "ecretAccessKey", "AccountKey"): _ASSIGNED + _BASE64,
     ("hooks.slack.com/services/",): r"([\w/]{20,})",
-    ("://",): r"[\w.%+-]{0,64}+:([\w.~%!$&*+=^-]{1,256}+)@",
+    ("://",): r"[\w.%+@-]{0,64}+:([\w.~%!$&*+=^-]{1,256}+)@",
 }
 _SHAPES = {
     prefix.encode(): re.compile((before + re.escape(prefix) + rest).encode()).match

@@ -14,6 +14,7 @@ SECRETS = [
     f"Authorization: Bearer {RANDOM}",
     f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}",
     f"postgres://app:{RANDOM}@db.internal/app",
+    f"smtp://me@example.com:{RANDOM}@mail.example.com",
     f'"SecretAccessKey": "{RANDOM}/{RANDOM}"',
     f"aws_secret_access_key = {RANDOM}",
     f"https://hooks.slack.com/services/T0/B0/{RANDOM}",
@@ -23,7 +24,8 @@ SECRETS = [
 
 @pytest.mark.parametrize("secret", SECRETS)
 def test_a_secret_is_masked_at_any_depth_of_json(secret):
-    for before in ("", "\n", "key=", "é ", "\\", "\x1b[0m"):
+    colours = ("\x1b[0m", "\x1b[m\x1b[K", "\x1b[1;32m", "\x1b[38;5;208m")
+    for before in ("", "\n", "key=", "é ", "\\", *colours):
         text = f"{before}{secret}\nafter"
         for depth in range(3):
             clean = without_secrets(text.encode()).decode()
