@@ -67,7 +67,10 @@ class Sorter:
             else:
                 texts[key] = _as_text(value)
         for number, (name, attributes) in enumerate(span.events, 1):
-            texts[f"event {number}: {name}"] = _as_text(self._without_secrets(attributes))
+            # Logs arrive as events whose name is the whole line.
+            texts[f"event {number}"] = _as_text(
+                {"name": name, "attributes": self._without_secrets(attributes)}
+            )
         named = tuple(ToolResult(self.masked(text), name=key) for key, text in texts.items())
         return json.encode(plain).decode(), named
 

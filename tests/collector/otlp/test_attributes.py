@@ -40,6 +40,13 @@ def test_a_credential_is_masked(attributes):
     assert "[masked]" in kept and SECRET[:6] not in kept and SECRET[-6:] not in kept
 
 
+def test_an_events_name_is_text_like_any_other():
+    events = [{"name": f"GET /?key={SECRET} by ACME-1"}]
+    [given] = read_request(encoded(request(span(1, "a", {}, events=events)), JSON), JSON, "")
+    [event] = Sorter(()).sort(given)[1]
+    assert (event.name, json.loads(event.text)["name"]) == ("event 1", "GET /?key=[masked] by ACME-1")
+
+
 def test_ordinary_text_is_left_alone():
     text = 'The token: a word. {"max_tokens": "100", "key": "name"} See http://a.test:80/a@b, bearer of news.'
     assert sort({"note": text})[1] == {"note": text}
