@@ -63,9 +63,10 @@ class Access:
         origin = request.headers.get("origin")
         if origin is not None and origin.lower().partition("://")[2] not in {host, *allowed}:
             return problem(request, 403, f"Requests from pages of {origin} are refused.")
-        given = request.query_params.get("token")
-        if given and request.method in _READS and _may_write(given.strip(), self._tokens) is not None:
-            return _sign_in(request, given.strip())
+        if (given := request.query_params.get("token")) and request.method in _READS:
+            for token in (given.strip(), given.replace(" ", "+")):  # a pasted `+` reads as a space
+                if _may_write(token, self._tokens) is not None:
+                    return _sign_in(request, token)
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         tokens = self._tokens + self._for_traces if path == traces.PATH else self._tokens
         may_write = _may_write(bearer.strip(), tokens) if scheme.lower() == "bearer" else None

@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -35,6 +36,10 @@ class Addresses(msgspec.Struct):
 
     def trust(self) -> ssl.SSLContext:
         return tls.trusting(self.certificate)
+
+    def link(self, token: str, path: str = "/") -> str:
+        """Opens the page signed in."""
+        return f"{self.dashboard_url}{path}?token={quote(token, safe='+/=$')}"
 
     @contextmanager
     def published(self, data_dir: Path) -> Iterator[None]:

@@ -76,7 +76,7 @@ async def _show(stage: "Stage", browser: bool, leave: bool) -> None:
         if leave:
             typer.echo("Without --exit, the dashboard stays open. For your own agents: `loop-guard serve`.")
             return
-        link = f"{stage.server.addresses.dashboard_url}/?token={stage.server.token}"
+        link = stage.server.addresses.link(stage.server.token)
         typer.echo(
             f"Dashboard  {link}\nApprove the refund or resume a run, and its agent goes on. Ctrl-C ends.\n"
         )

@@ -49,8 +49,7 @@ class Remote:
         return self.request("GET", path, params={k: v for k, v in params.items() if v is not None}).json()
 
     def link(self, path: str = "/") -> str:
-        """Opens the page signed in."""
-        return f"{self.addresses.dashboard_url}{path}?token={self.token}"
+        return self.addresses.link(self.token, path)
 
 
 def find_server(data_dir: Path) -> Remote | None:

@@ -111,7 +111,7 @@ def _welcome(server: "Server", settings: "Settings") -> str:
     absent = "" if settings.config.exists() else " (none yet: the defaults apply)"
     return "\n".join(
         [
-            f"Dashboard  {server.addresses.dashboard_url}/?token={token}",
+            f"Dashboard  {server.addresses.link(token)}",
             f"Policy     {settings.config}{absent}",
             f"Data       {settings.data_dir}",
             "",

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from yarl import URL
 
 from proxy.settings import StartError
 from tests.support.keys import HELLO, bearer, new_key
@@ -53,3 +54,12 @@ async def test_a_lesser_token_cannot_be_the_main_one(unstarted, monkeypatch):
         monkeypatch.setenv(name, "same")
     with pytest.raises(StartError, match="LOOP_GUARD_READ_TOKEN is the same"):
         await unstarted.start()
+
+
+@pytest.mark.parametrize("token", ["+a/b+c=", "a&b#c d%20"])
+async def test_the_link_signs_in_whatever_the_token_holds(unstarted, monkeypatch, token):
+    monkeypatch.setenv("LOOP_GUARD_TOKEN", token)
+    await unstarted.start()
+    link = URL(unstarted.addresses.link(token), encoded=True)
+    async with unstarted.http.get(link, allow_redirects=False) as reply:
+        assert reply.status == 303
