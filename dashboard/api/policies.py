@@ -1,4 +1,4 @@
-"""Reading and changing the policy. `[defaults]` and `[total]` can stand for a project's name."""
+"""Reading and changing the policy. `defaults` and `total` can stand for a project's name."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -60,12 +60,13 @@ def projects(using: Using) -> Projects:
 @router.post("/{project:path}/backtest")
 async def backtest(using: Using, project: str, change: Change) -> acts.Review:
     """Saves nothing."""
-    return await acts.review_policy(using, project, change.changes)
+    return await acts.review_policy(using, using.policy_file.table(project), change.changes)
 
 
 @router.get("/{project:path}")
 def policy(using: Using, project: str) -> PolicyView:
-    version, settings = using.policy_file.version, using.policy_file.sources(project)
+    file = using.policy_file
+    version, settings = file.version, file.sources(file.table(project))
     views = {key: SettingView(value=found.value, origin=found.origin) for key, found in settings.items()}
     return PolicyView(version=version, settings=views)
 
@@ -73,5 +74,5 @@ def policy(using: Using, project: str) -> PolicyView:
 @router.patch("/{project:path}")
 async def save(using: Using, via: Caller, project: str, change: Change) -> PolicyView:
     """Edits the policy file, keeping its comments. The change is in force when this returns."""
-    await acts.save_policy(using, project, change.changes, change.version, via)
+    await acts.save_policy(using, using.policy_file.table(project), change.changes, change.version, via)
     return policy(using, project)

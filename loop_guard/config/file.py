@@ -14,7 +14,7 @@ from loop_guard.config.describe import Setting, describe_changes, sources
 from loop_guard.config.edit import DEFAULTS, TOTAL, edited
 from loop_guard.config.errors import ConfigError, ConflictError
 from loop_guard.config.parse import near_project, parse, read_toml
-from loop_guard.config.schema import Config
+from loop_guard.config.schema import Config, project_name
 
 __all__ = [
     "DEFAULTS",
@@ -67,6 +67,16 @@ class PolicyFile:
             with suppress(ConfigError):
                 self._load(allow_empty=not self._good_text.strip())
             return (self.config, self.error) != before
+
+    def table(self, name: str) -> str:
+        """A person may leave out the brackets of `DEFAULTS` and `TOTAL`, unless a project has that name."""
+        if project_name(name) in self.config.projects:
+            return name
+        return {"defaults": DEFAULTS, "total": TOTAL}.get(project_name(name), name)
+
+    @property
+    def is_blank(self) -> bool:
+        return self.error is None and not self._good_text.strip()
 
     def preview(self, project: str, changes: Changes) -> Config:
         """The policy that `set` would save."""

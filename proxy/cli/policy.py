@@ -50,6 +50,8 @@ def check(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
             advice = f"Did you mean {quoted(near)}?" if near else f"It has {', '.join(known)}"
             key = f"{show_path(('upstreams', name, 'provider'))} = {quoted(upstream.provider)}"
             fail(f"{file.path}: {key}: the price list has no such provider. {advice}")
+    if file.is_blank:
+        typer.echo("The file is empty, so a running server keeps the policy that it had.", err=True)
     projects = ", ".join(show_path((name,)) for name in file.config.projects) or "none"
     typer.echo(f"{file.path} is valid. Projects with an entry: {projects}")
 
@@ -64,7 +66,7 @@ def show(
     from loop_guard.config.describe import show_setting
 
     file = loaded(config, must_exist=config is not None)
-    table = _table(file, project)
+    table = file.table(project)
     settings = file.sources(table)
     _note_no_entry(file, table)
     if as_json:
@@ -86,6 +88,7 @@ def set_key(
     key: Annotated[str, typer.Argument(metavar="KEY", help="Such as max_steps, or tools.NAME.action.")],
     value: Annotated[str, typer.Argument(metavar="VALUE", help="`none` lifts a limit. '' removes the key.")],
     config: ConfigOption = None,
+    data_dir: DataDirOption = None,
 ) -> None:
     """Change one key, keeping the file's comments."""
     from contextlib import suppress
@@ -95,7 +98,10 @@ def set_key(
     file = PolicyFile(config_path(config))
     with suppress(ConfigError):  # This change may be the one that mends the file.
         file.load()
-    before, was_broken, table = file.config, file.error is not None, _table(file, project)
+    before, was_broken, table = file.config, file.error is not None, file.table(project)
+    if file.is_blank and _set_by_server(file, data_path(data_dir), table, {key: value}):
+        typer.echo(f"Saved {file.path}: the policy that the running server had in force, with this change.")
+        return
     if not was_broken:
         _note_no_entry(file, table)
     try:
@@ -109,6 +115,19 @@ def set_key(
     typer.echo(f"Saved {file.path}")
 
 
+def _set_by_server(file: "PolicyFile", data_dir: Path, table: str, changes: dict[str, str]) -> bool:
+    """A server keeps its limits when their file is emptied, and one change must not lift the rest."""
+    from urllib.parse import quote
+
+    from proxy.cli.remote import find_server
+
+    server = find_server(data_dir)
+    if server is None or Path(server.addresses.config).resolve() != file.path.resolve():
+        return False
+    server.request("PATCH", f"/api/policies/{quote(table, safe='')}", json={"changes": changes})
+    return True
+
+
 def loaded(config: Path | None, must_exist: bool) -> "PolicyFile":
     from loop_guard.config.file import ConfigError, PolicyFile
 
@@ -120,16 +139,6 @@ def loaded(config: Path | None, must_exist: bool) -> "PolicyFile":
     if must_exist and not file.path.exists():
         fail(f"there is no policy file at {file.path}. `loop-guard init` writes one.")
     return file
-
-
-def _table(file: "PolicyFile", project: str) -> str:
-    from loop_guard.config.file import DEFAULTS, TOTAL
-    from loop_guard.config.schema import project_name
-
-    name = project_name(project)
-    return (
-        project if name in file.config.projects else {"defaults": DEFAULTS, "total": TOTAL}.get(name, project)
-    )
 
 
 def _note_no_entry(file: "PolicyFile", table: str) -> None:

@@ -12,6 +12,12 @@ def test_a_save_is_put_in_force_once_and_a_stale_one_is_refused(client, policy_f
     assert control.acts == [("policy_saved", "api")]
 
 
+def test_total_needs_no_brackets(client, policy_file):
+    saved = client.patch("/api/policies/total", json={"changes": {"daily_budget_usd": 9}}).json()
+    assert saved["settings"]["daily_budget_usd"] == {"value": 9, "origin": "total"}
+    assert "total" not in policy_file.config.projects
+
+
 def test_a_change_of_defaults_is_tried_on_the_projects_that_it_reaches(client, store, policy_file):
     for project in ("p", "other"):
         Scene(store, project=project).finish()

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 
@@ -32,6 +33,16 @@ def test_the_starters_examples_work_once_uncommented(run, path):
     config = parse(re.sub(r"(?m)^# (?=\[|\w+ = )", "", path.read_text()), "starter")
     assert config.policy("support").run_budget_usd == 0.5
     assert config.policy("support").daily_budget_usd is None
+
+
+async def test_one_change_to_an_emptied_file_lifts_no_limit_of_the_running_server(proxy, run):
+    proxy.set_policy("[defaults]\ndaily_budget_usd = 5")
+    proxy.config.write_text("")
+    places = f"--config={proxy.config}", f"--data-dir={proxy.data_dir}"
+    assert "is empty" in run("policy", "check", *places).stderr
+    assert (await asyncio.to_thread(run, "policy", "set", "web", "max_steps", "4", *places)).exit_code == 0
+    saved = parse(proxy.config.read_text(), "saved").policy("web")
+    assert (saved.daily_budget_usd, saved.max_steps) == (5, 4)
 
 
 def test_set_then_show(run, path):
