@@ -54,6 +54,7 @@ class Review:
     changes: list[str]
     projects: list[str]
     not_tried: str | None
+    unread_replies: int
     runs_tried: int
     saved_usd: float
     stops: list[BacktestStop]
@@ -115,6 +116,7 @@ async def review_policy(using: Services, project: str, changes: Changes) -> Revi
         changes=describe_changes(old, new),
         projects=projects,
         not_tried=problem,
+        unread_replies=sum(result.unread_replies for result in results),
         runs_tried=sum(result.runs_tried for result in results),
         saved_usd=to_usd(sum(stop.saved_nusd or 0 for stop in stops)),
         stops=[

@@ -74,6 +74,7 @@ class WouldStop:
 class Backtest:
     runs_tried: int
     stops: Sequence[WouldStop]
+    unread_replies: int = 0
 
 
 class Control(Protocol):

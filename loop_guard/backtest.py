@@ -76,6 +76,8 @@ class Report(Struct, kw_only=True):
     approvals: int = 0
     untimed_runs: int = 0
     """Transcripts, on which no limit that needs times is tried."""
+    unread_replies: int = 0
+    """Those that were not kept, and whose content a tool rule would have had to see."""
     other_stops: int = 0
     """Runs of other projects that `[total]` would have stopped."""
 
@@ -241,7 +243,11 @@ class _Replay:
             return None
         reply = self._past.replies.get(span.reply_key)
         calls = list(reply.calls) if reply else [ToolCall(call.name, "") for call in span.calls]
-        if reply and not calls and span.continues:
+        in_text = not calls and span.continues
+        if reply is None:
+            rules = (rule for call in calls for rule in self._policy.rules_for(call.name))
+            self._report.unread_replies += in_text or any(rule.arguments for rule in rules)
+        elif in_text:
             calls = list(possible_actions(reply.text))
         used_before = (name for name, step in self._run.tools_used.items() if step < span.step)
         ruling = tool_rules.rule_on(self._policy, calls, used_before)

@@ -128,7 +128,7 @@ class LiveControl:
         recent = Choice(project=project, most_runs=BACKTEST_RUNS, most_spans=BACKTEST_SPANS)
         report = await asyncio.to_thread(try_policy, self._store, recent, config, self._engine.prices)
         stops = [msgspec.convert(stop, WouldStop, from_attributes=True) for stop in report.stops]
-        return Backtest(runs_tried=report.runs_tried, stops=stops)
+        return Backtest(runs_tried=report.runs_tried, stops=stops, unread_replies=report.unread_replies)
 
     async def base_urls(self) -> dict[str, str]:
         return base_urls(self._proxy_url, self._policy_file.config)

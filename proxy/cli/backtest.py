@@ -41,7 +41,7 @@ def backtest(
     from proxy.logs import printable
 
     file, project = loaded(config, must_exist=config is not None), project_name(project)
-    of_all = project == "total" and project not in file.config.projects
+    of_all = file.table(project) == TOTAL
     try:
         tried = file.preview(TOTAL if of_all else project, dict(map(_key_and_value, changes or ())))
     except ConfigError as error:
@@ -131,6 +131,9 @@ def _not_tried(config: "Config", project: str, report: "Report") -> Iterator[str
     if keys and report.untimed_runs:
         transcripts = counted(report.untimed_runs, "transcript")
         yield f"Not tried on {transcripts}, for lack of times: {', '.join(keys)}."
+    if report.unread_replies:
+        steps = counted(report.unread_replies, "step")
+        yield f"Not tried on {steps} whose content was not kept: tool rules that read a call's text."
 
 
 def _cause(stop: "Stop") -> str:

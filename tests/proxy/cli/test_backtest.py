@@ -138,6 +138,16 @@ def test_the_report_names_the_total_and_what_was_not_tried(tmp_path):
     assert "Not tried on 1 transcript, for lack of times: daily_budget_usd in [total]." in told
 
 
+@pytest.mark.parametrize("capture", ["full", "metadata"])
+async def test_the_report_says_when_a_pattern_had_no_arguments_to_read(proxy, provider, capture):
+    provider.script = failing_deploys
+    proxy.set_policy(f'[defaults]\n{UNGUARDED}\ncapture = "{capture}"')
+    await play(proxy, "p")
+    changes = {"tools.*.action": "deny", "tools.*.arguments": "."}
+    review = (await proxy.api("/api/policies/p/backtest", "POST", json={"changes": changes})).json
+    assert bool(review["unread_replies"]) == (not review["stops"]) == (capture == "metadata")
+
+
 async def test_time_and_patterns_on_arguments_from_the_command_line_beside_a_server(proxy, provider):
     async def slow_third_reply(seen):
         await asyncio.sleep(0.3 if len(seen.json["messages"]) == 5 else 0)
