@@ -27,7 +27,7 @@ loop-guard: no model call came through, so nothing was recorded or limited. If t
   - its code or its own settings may name a base URL, which wins over {variables};
   - it may use a provider or a sign-in that reads none of those (Bedrock, a subscription);
   - it may run in a container or on another machine, which cannot reach {proxy_url};
-  - it may lack a project key that the server needs, or have one of another project than --project.
+  - it may lack a project key that the server needs.
 docs/clients.md has the setting for each client, and docs/forward-proxy.md covers those that have none."""
 
 
@@ -116,13 +116,12 @@ def _sum_up(chosen: "Routing", folder: Path) -> bool:
     from proxy.cli import run_text
     from proxy.launch.standby import is_standby
 
-    server, page = chosen.server, f"/runs/{chosen.trace_id}"
-    reply = server.request("GET", f"/api{page}?limit=1", bear=404)
-    if reply.is_error:
+    server, found = chosen.server, chosen.recorded()
+    if found is None:
         variables = ", ".join(BASE_URL_VARIABLES)
         typer.echo(_NO_CALL.format(variables=variables, proxy_url=server.addresses.proxy_url), err=True)
         return False
-    found, short_id = reply.json(), chosen.trace_id[:12]
+    page, short_id = f"/runs/{found['trace_id']}", found["trace_id"][:12]
     lines = ["", f"loop-guard: {run_text.ending(found)}", *run_text.totals(found), *run_text.findings(found)]
     if stopped := found["state"] == "stopped":
         again = f"`loop-guard handoff {short_id}` sums it up. Running the command again begins a new run."

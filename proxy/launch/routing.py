@@ -2,9 +2,10 @@
 
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from loop_guard.config.schema import project_name
@@ -26,9 +27,18 @@ class Routing:
     nested: bool
     """The command is part of a run that an outer `run` began."""
 
-    @property
-    def trace_id(self) -> str:
-        return named_trace_id(self.project, self.run_id)
+    def recorded(self) -> Any:
+        """The run as the API has it, or None. A project key wins over the project in the URL."""
+
+        def projects() -> Iterator[str]:
+            yield self.project
+            yield from {key["project"] for key in self.server.get("/api/keys")["keys"]}
+
+        for project in projects():
+            path = f"/api/runs/{named_trace_id(project, self.run_id)}?limit=1"
+            if (reply := self.server.request("GET", path, bear=404)).is_success:
+                return reply.json()
+        return None
 
     def route(self, name: str, url: str, setting: str) -> str:
         """See `pointing.Route`."""
@@ -63,8 +73,7 @@ def choose_run(
         )
     if chosen != project_name(had):
         raise LaunchError(f'This is inside a run of the project "{project_name(had)}". Leave out --project.')
-    reply = server.request("GET", f"/api/runs/{named_trace_id(chosen, outer.run_id)}?limit=1", bear=404)
-    so_far = reply.json() if reply.is_success else {"cost_usd": 0, "steps": 0}
+    so_far = Routing(server, chosen, outer.run_id, True).recorded() or {"cost_usd": 0, "steps": 0}
     run_id = with_limits(
         outer.run_id,
         None if budget_usd is None else budget_usd + (so_far["cost_usd"] or 0),

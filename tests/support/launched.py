@@ -16,7 +16,9 @@ for word in sys.argv[1:]:
         sys.stdin.readline()
         continue
     body = json.dumps({{"model": "{MODEL}", "messages": history}}).encode()
-    reply = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    headers = {{"x-loop-guard-key": key}} if (key := os.environ.get("PROJECT_KEY")) else {{}}
+    reply = urllib.request.urlopen(urllib.request.Request(url, body, headers))
     history += [json.load(reply)["choices"][0]["message"], {{"role": "user", "content": word}}]
 """
 

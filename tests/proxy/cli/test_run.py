@@ -2,6 +2,7 @@ import shlex
 
 import pytest
 
+from tests.support.keys import new_key
 from tests.support.launched import agent, run
 from tests.support.provider import scripted_provider
 from tests.support.server import COMMAND
@@ -36,6 +37,13 @@ async def test_flags_only_tighten_and_a_stop_has_its_own_code(proxy, flags, step
     assert "loop-guard: Stopped" in errors and "1 steps" not in errors
     assert f"A higher {flags.split()[0]} allows more, up to any {rule}" in errors
     assert (await proxy.runs())[0]["stop_reason"] == rule
+
+
+async def test_a_run_is_summed_up_in_the_project_of_its_key(proxy):
+    key = await new_key(proxy, "support")
+    code, _, errors = await run(proxy, "--max-steps=1", *shell(agent("a", "b"), ["true"]), PROJECT_KEY=key)
+    (found,) = await proxy.runs()
+    assert (code, found["project"]) == (122, "support") and found["trace_id"] in errors
 
 
 async def test_a_base_url_that_the_user_had_is_the_upstream(proxy):
