@@ -48,7 +48,7 @@ class Batcher:
             kind = type(record)
             by_type[kind].append(record)
             seqs[kind].append(seq)
-            if kind is not Content and record.trace_id:
+            if record.trace_id:
                 by_run[record.trace_id].append(numbered)
         proxied, reported = by_type[ModelSpan], by_type[ReportedSpan]
         if not all(isfinite(span.first_token_ms or 0) for span in proxied):
@@ -92,9 +92,9 @@ class Batcher:
 
 
 def _new_tally(numbered: list[tuple[int, Record]]) -> Tally | None:
-    """An audit makes no run: it may be that of the run's deletion."""
+    """Neither content nor an audit makes a run. The audit may be that of the run's deletion."""
     for seq, first in numbered:
-        if not isinstance(first, Audit):
+        if not isinstance(first, Audit | Content):
             return Tally(RunRow(first.trace_id, first.project, first.at_us, first.at_us, seq, seq))
     return None
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from duckdb import DuckDBPyConnection
 from msgspec import Struct, structs
 
-from collector.summary import RunRow
+from collector.summary import RunRow, pruned_record
 from collector.tables import TABLES, column_names
 from collector.tally import Tally
 from loop_guard.records import AskedCall, CallStarted, Event, ModelSpan, Record, ReportedSpan
@@ -46,6 +46,8 @@ def load_run(db: DuckDBPyConnection, trace_id: str) -> list[Record]:
             numbered += [(row[0], _build(struct, row[1:])) for row in rows.fetchall()]
         if run.pruned_spans:
             numbered.append((run.last_seq + 1, _pruned_total(run, [record for _, record in numbered])))
+        if run.pruned:
+            numbered.append((run.last_seq + 2, pruned_record(run)))
     db.commit()
     return [record for _, record in sorted(numbered, key=itemgetter(0))]
 

@@ -18,6 +18,8 @@ def repaired(value: T) -> T:
             result = type(value)(*map(repaired, structs.astuple(value)))
         case tuple() | list():
             result = tuple(map(repaired, value))
+        case dict():
+            result = {repaired(key): repaired(item) for key, item in value.items()}
         case str():
             result = value.encode(errors="replace").decode()
         case float() if not isfinite(value):

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from loop_guard.records import Pruned
+
 RunState = Literal["running", "waiting", "finished", "stopped", "error"]
 
 ABANDONED_AFTER_US = 30 * 60 * 1_000_000
@@ -57,7 +59,7 @@ class RunRow(Struct, gc=False):
     pruned_spans: int = 0
     """Spans that retention has removed. The totals above still count them."""
     pruned: Literal["", "content", "spans"] = ""
-    """How far retention has gone since the run's last call. `spans` takes in its content."""
+    """How far retention has gone since the run last got a call or content. `spans` takes in its content."""
     reported_spans: int = 0
     """Those that came by OTLP. A run that has nothing else is `grouped_by` `otlp`."""
     reported_calls: int = 0
@@ -68,3 +70,20 @@ class RunRow(Struct, gc=False):
     reported_nusd: int = 0
     pending: bytes = b""
     """The writer's own notes, from which it goes on with this row."""
+
+
+TOTALS = (
+    *("steps", "model_calls", "failed_calls", "unpriced_calls", "estimated_calls", "unmetered_calls"),
+    *("tool_calls", "failed_tool_calls", "saved_tokens", "saved_nusd"),
+    *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens"),
+    *("cost_nusd", "input_nusd", "cache_read_nusd", "cache_write_nusd", "output_nusd"),
+    *("reported_spans", "reported_calls", "reported_steps", "reported_nusd"),
+    *("reported_input_tokens", "reported_output_tokens"),
+)
+"""The fields of `RunRow` that are sums over its spans."""
+
+
+def pruned_record(row: RunRow) -> Pruned:
+    totals = {name: total for name in TOTALS if (total := getattr(row, name)) is not None}
+    head = row.trace_id, row.project, row.first_us, (row.last_us - row.first_us) / 1000
+    return Pruned(*head, row.client, row.state, row.stop_reason, row.models, row.tools, totals)

@@ -3,7 +3,7 @@
 from msgspec import Struct, field, msgpack
 from xxhash import xxh3_64_intdigest
 
-from collector.summary import RunRow, RunState
+from collector.summary import TOTALS, RunRow, RunState
 from loop_guard import records as r
 
 MAX_NAMES = 256
@@ -40,6 +40,9 @@ class Tally:
         row.last_seq = seq
         end_us = record.at_us
         match record:
+            case r.Content():
+                row.pruned = ""  # a refused call brings content and no span
+                return
             case r.CallStarted():
                 self.pending.calls[record.span_id] = record
                 self._note_call(record)
@@ -65,6 +68,9 @@ class Tally:
             case r.Finding():
                 self.pending.findings.add(xxh3_64_intdigest(f"{record.rule} {record.subject}".encode()))
                 row.finding_rules = _with(row.finding_rules, record.rule)
+            case r.Pruned():
+                end_us += round(record.duration_ms * 1000)
+                self._take_totals(record)
             case r.Audit():
                 return
         if record.at_us < row.first_us:
@@ -145,9 +151,11 @@ class Tally:
         row.reported_spans += 1
         row.pruned = ""
         if seq == row.first_seq:
-            row.grouped_by, row.client = "otlp", span.service
-        if row.grouped_by == "otlp" and (not row.title or not span.parent_span_id):
-            row.title, self.pending.failed = span.name, span.failed and not span.parent_span_id
+            row.grouped_by = "otlp"
+        if row.grouped_by == "otlp" or (row.grouped_by == "import" and not row.agents):
+            row.client = row.client or span.service
+            if not row.title or not span.parent_span_id:
+                row.title, self.pending.failed = span.name, span.failed and not span.parent_span_id
         if span.counted:
             usage = {name: getattr(span, name) for name in _SHARED_FIELDS}
             outcome: r.Outcome = "error" if span.failed else "ok"
@@ -168,6 +176,16 @@ class Tally:
         # A sub-agent can end on a tool call that nothing answers. Its parent's result is its end.
         if span.span_id in pending.sub_agents:
             pending.awaiting.pop(pending.sub_agents.pop(span.span_id), None)
+
+    def _take_totals(self, pruned: r.Pruned) -> None:
+        row, pending, spans_here = self.row, self.pending, _span_count(self.row)
+        for name in pruned.totals.keys() & TOTALS:
+            setattr(row, name, pruned.totals[name])
+        row.pruned_spans += max(0, _span_count(row) - spans_here)
+        row.client, row.stop_reason = pruned.client, pruned.stop_reason
+        row.models, row.tools = pruned.models[:MAX_NAMES], pruned.tools[:MAX_NAMES]
+        pending.failed, pending.continues = pruned.state == "error", pruned.state == "running"
+        pending.awaiting.clear()
 
     def _add_agent(self, started: r.AgentStarted) -> None:
         self.row.agents += 1
@@ -192,6 +210,10 @@ class Tally:
                 self.pending.approvals.add(event.ref)
             case "approve" | "deny":
                 self.pending.approvals.discard(event.ref)
+
+
+def _span_count(row: RunRow) -> int:
+    return row.model_calls + row.unmetered_calls + row.tool_calls + row.reported_spans - row.reported_calls
 
 
 def _with(names: tuple[str, ...], name: str) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
 
-from collector.reading import load_run, select
-from collector.summary import RunRow
+from collector.reading import select
+from collector.summary import RunRow, pruned_record
 from collector.tables import TABLES, among
 from loop_guard.config.schema import project_name
 from loop_guard.records import Audit, Record
@@ -84,4 +84,7 @@ def _load(db: DuckDBPyConnection, first_seqs: list[int]) -> Batch:
     for (source,) in order:
         record = next(loaded[source])
         by_run[record.trace_id].append(record)
-    return [(row, load_run(db, row.trace_id) if row.pruned_spans else by_run[row.trace_id]) for row in rows]
+    for row in rows:
+        if row.pruned_spans:
+            by_run[row.trace_id].append(pruned_record(row))
+    return [(row, by_run[row.trace_id]) for row in rows]

@@ -296,6 +296,20 @@ class ReportedSpan(Fact):
     output_nusd: int = 0
 
 
+class Pruned(Fact):
+    """Ends the records of a run that retention has cut, with what the others no longer add up to.
+    It is made from the run's summary when the run is read, and has no table."""
+
+    duration_ms: float = 0.0
+    client: str = ""
+    state: str = ""
+    stop_reason: str | None = None
+    models: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    totals: dict[str, int] = {}
+    """Of the whole run, by their names in the summary. An unknown cost is left out."""
+
+
 class Delivered(Fact):
     """Ends a group that a cluster's hub took from Redis, so that the two are stored together or not at all.
     It belongs to no run, and the store keeps only the latest."""
@@ -318,5 +332,6 @@ Record = (
     | Finding
     | Audit
     | ReportedSpan
+    | Pruned
     | Delivered
 )

@@ -19,6 +19,7 @@ from loop_guard.records import (
     Edit,
     Event,
     ModelSpan,
+    Pruned,
     Record,
     RunOpened,
     ToolSpan,
@@ -106,6 +107,7 @@ class Agent:
         """For each tool, the steps at which it has failed since it last worked."""
         self.nudged_at: int | None = None
         self.acts_in_text = False
+        self.history_pruned = False
         # Not in the records, so unknown after a reload:
         self.calls_open = 0
         self.retry_link = 0
@@ -182,6 +184,9 @@ class Run:
             self.edits.add(record)
         elif isinstance(record, Event):
             self._event(record)
+        elif isinstance(record, Pruned):
+            for agent in self.agents.values():
+                agent.history_pruned = True
 
     def _agent_started(self, started: AgentStarted) -> None:
         agent = self.agents[started.agent] = Agent(self, started)

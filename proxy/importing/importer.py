@@ -9,6 +9,8 @@ from xxhash import xxh3_128_hexdigest
 
 from collector import imports, portable
 from collector.clock import now_us
+from collector.summary import RunRow
+from collector.tally import Tally
 from loop_guard.config.schema import Config, project_name
 from loop_guard.grouping.search import Caller
 from loop_guard.prices import PriceBook
@@ -40,19 +42,18 @@ class Summary:
     def add(self, run: list[Record]) -> None:
         self.runs += 1
         self.projects.add(run[0].project)
-        for span in run:
-            if isinstance(span, ModelSpan) and span.kind != "unmetered":
-                self._add_call(span, is_step=span.step > 0)
-            elif isinstance(span, ReportedSpan) and span.counted:
-                self._add_call(span, is_step=not span.failed)
-
-    def _add_call(self, span: ModelSpan | ReportedSpan, is_step: bool) -> None:
-        self.steps += is_step
-        self.estimated_calls += span.usage_estimated
-        if span.cost_nusd is None:
-            self.unpriced_models[span.model] += 1
-        else:
-            self.cost_nusd = (self.cost_nusd or 0) + span.cost_nusd
+        tally = Tally(RunRow(run[0].trace_id, run[0].project, 0, 0, 0, 0))
+        for seq, record in enumerate(run):
+            tally.add(seq, record)
+        self.steps += tally.row.steps
+        self.estimated_calls += tally.row.estimated_calls
+        if tally.row.cost_nusd is not None:
+            self.cost_nusd = (self.cost_nusd or 0) + tally.row.cost_nusd
+        calls: list[ModelSpan | ReportedSpan] = [
+            *(span for span in run if isinstance(span, ModelSpan) and span.kind != "unmetered"),
+            *(span for span in run if isinstance(span, ReportedSpan) and span.counted),
+        ]
+        self.unpriced_models.update(call.model for call in calls if call.cost_nusd is None)
 
 
 class Importer:

@@ -2,6 +2,7 @@ import pytest
 
 from loop_guard import records as r
 from loop_guard.config.schema import Retention
+from tests.support.agent import Agent
 from tests.support.stored import T0, content, query, runs, span, texts
 
 DAY_US = 86_400 * 1_000_000
@@ -115,3 +116,20 @@ def test_pruning_does_not_hold_the_keys_of_all_other_runs_in_memory(store):
         """)
     assert store.prune(Retention(content_days=5), T0) == {"old", "older"}
     assert texts(store) == ["new", "shared"]
+
+
+def test_content_that_comes_with_no_span_is_pruned_again(store):
+    store.prune(Retention(content_days=5), T0)
+    store.write([content("of a refused call", "old")])
+    assert store.prune(Retention(content_days=5), T0) == {"old"}
+    assert texts(store) == ["new", "shared"]
+
+
+async def test_a_run_that_returns_has_its_history_stored_again(proxy):
+    agent = Agent(proxy, task="The first task.")
+    await agent.step()
+    proxy.server.store.prune(Retention(content_days=1), 2**62)
+    await proxy.restart()
+    agent.say("More.")
+    await agent.step()
+    assert b"The first task." in (await proxy.api(f"/api/runs/{agent.trace_id}/handoff")).body

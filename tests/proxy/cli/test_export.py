@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
+from aiohttp import web
 
 from collector import export, whole_runs
 from collector.store import Store
@@ -99,14 +100,24 @@ def test_batches_lose_and_mix_nothing(desk, monkeypatch):
     assert desk.run("export").stdout == whole and whole.count("a stone") == len(TITLES)
 
 
-def test_a_pruned_run_keeps_its_cost(tmp_path):
+@pytest.mark.parametrize("limits", [Retention(), Retention(span_days=1)], ids=["whole", "pruned"])
+async def test_a_run_comes_back_with_every_figure(proxy, provider, tmp_path, limits):
+    look = Turn("Looking.", [("look", {})])
+    provider.play(look, look, Turn("Done."))
+    await Agent(proxy, task="Finished").loop()
+    provider.play(look, web.Response(status=500))
+    await Agent(proxy, task="Failed").loop()
+    root = otlp.span(1) | {"status": {"code": 2}}
+    await otlp.report(proxy, root, otlp.chat(2, tokens=(700, 30), parent=1))
+    await proxy.stop()
     here, there = Desk(tmp_path / "here"), Desk(tmp_path / "there")
-    here.take_in(transcript("a", "b", "c"))
+    here.data_dir = proxy.data_dir
     with Store(here.data_dir) as store:
-        assert store.prune(Retention(span_days=1), 2**62)
-    there.take_in(here.run("export").stdout)
-    totals = "SELECT cost_usd, input_tokens FROM runs"
-    assert there.sql(totals) == here.sql(totals)
+        store.prune(limits, 2**62)
+    assert "Imported 3 runs with 5 steps" in there.take_in(here.run("export").stdout).stdout
+    rows = "SELECT * EXCLUDE (grouped_by, first_seq, last_seq, pruned, pending) FROM store.runs ORDER BY 1"
+    assert there.sql(rows) == here.sql(rows)
+    assert there.sql("SELECT state FROM runs ORDER BY state") == [("error",), ("error",), ("finished",)]
 
 
 async def test_an_export_taken_in_again_is_the_same_and_counts_once(proxy, provider, tmp_path):
