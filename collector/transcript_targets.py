@@ -3,10 +3,13 @@
 import os
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from loop_guard.config.file import replace_file
 from loop_guard.config.schema import Transcripts
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
 
 _CREDENTIAL_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
@@ -17,6 +20,9 @@ _CREDENTIAL_VARIABLES = (
 
 
 class Target(Protocol):
+    def read(self, name: str, /) -> bytes:
+        """Empty if there is no such copy."""
+
     def put(self, name: str, data: bytes, /) -> object: ...
 
     def delete(self, name: str, /) -> None:
@@ -36,13 +42,37 @@ class _Folder:
     def __init__(self, path: str) -> None:
         self._path = Path(path).expanduser()
 
+    def read(self, name: str) -> bytes:
+        try:
+            return (self._path / name).read_bytes()
+        except FileNotFoundError:
+            return b""
+
     def put(self, name: str, data: bytes) -> None:
         path = self._path / name
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         replace_file(path, data)
+        path.chmod(0o600)
 
     def delete(self, name: str) -> None:
         (self._path / name).unlink(missing_ok=True)
+
+
+class _Bucket:
+    def __init__(self, bucket: "S3Store") -> None:
+        self._bucket = bucket
+
+    def read(self, name: str) -> bytes:
+        try:
+            return bytes(self._bucket.get(name).bytes())
+        except FileNotFoundError:
+            return b""
+
+    def put(self, name: str, data: bytes) -> None:
+        self._bucket.put(name, data)
+
+    def delete(self, name: str) -> None:
+        self._bucket.delete(name)
 
 
 def _bucket(settings: Transcripts, timeout_s: float) -> Target:
@@ -70,4 +100,4 @@ def _bucket(settings: Transcripts, timeout_s: float) -> Target:
         )
     except BaseError as error:
         raise ValueError(f"[transcripts] cannot be followed: {str(error).splitlines()[0]}") from None
-    return bucket
+    return _Bucket(bucket)

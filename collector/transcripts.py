@@ -1,7 +1,7 @@
 """Copies of kept runs, in a folder or an S3-compatible store, written by a thread of their own.
 
 The queue holds ids, not content: a run is read from the store when it has been quiet for a while, and is
-written whole, over its earlier copy. `loop-guard import` reads such a file.
+merged into its earlier copy. `loop-guard import` reads such a file.
 """
 
 import logging
@@ -9,19 +9,17 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from threading import Event as Flag
 from threading import Lock, Thread
 
-from msgspec import Raw, json
-
-from collector import portable
 from collector.errors import StoreError, first_line
 from collector.export import with_content
 from collector.imports import live_only
 from collector.reading import select
 from collector.store import Store
 from collector.summary import RunRow
+from collector.transcript_merging import next_copy
 from collector.transcript_places import copy_name, note_place
 from collector.transcript_targets import Target, open_target
 from collector.whole_runs import batches
@@ -132,8 +130,8 @@ class Copier:
 
     def _attempt(self, trace_id: str, due: _Due) -> None:
         try:
-            if (settings := self._config().transcripts).to and (copy := self._read(trace_id)):
-                self._write(settings, trace_id, *copy)
+            if (settings := self._config().transcripts).to and (run := self._read(trace_id)):
+                self._write(settings, *run)
                 self.written += 1
                 self.error = ""
         except Exception as error:  # whatever the library raises, the thread must go on
@@ -151,8 +149,8 @@ class Copier:
             if self._due.get(trace_id) is due:  # otherwise the run has gone on meanwhile
                 del self._due[trace_id]
 
-    def _read(self, trace_id: str) -> tuple[date, bytes] | None:
-        """Day and content. None for a run that is gone or imported, or whose content is not kept."""
+    def _read(self, trace_id: str) -> tuple[RunRow, list[Record]] | None:
+        """None for a run that is gone or imported, or whose content is not kept."""
         with self._store.cursor() as db:
             rows = select(
                 db, RunRow, "runs", "trace_id = ? AND pruned = '' AND grouped_by != 'import'", [trace_id]
@@ -160,17 +158,13 @@ class Copier:
             batch = next(batches(db, [(row.first_seq, 0) for row in rows]), [])
             if not batch or not is_kept(batch[0][1], self._config().policy(batch[0][0].project)):
                 return None
-            row, (_, records) = batch[0][0], next(with_content(db, batch))
-        summary = {
-            name: getattr(row, name) for name in ("trace_id", "project", "title", "state", "stop_reason")
-        }
-        line = json.encode(summary | {"records": Raw(portable.to_json(records))})
-        return datetime.fromtimestamp(row.first_us / 1e6, UTC).date(), line + b"\n"
+            return batch[0][0], next(with_content(db, batch))[1]
 
-    def _write(self, settings: Transcripts, trace_id: str, day: date, content: bytes) -> None:
+    def _write(self, settings: Transcripts, row: RunRow, records: list[Record]) -> None:
+        trace_id, day = row.trace_id, datetime.fromtimestamp(row.first_us / 1e6, UTC).date()
         target, name = self._open(settings), copy_name(day, trace_id)
         note_place(self._store.data_dir, day, settings)
-        target.put(name, content)
+        target.put(name, next_copy(target.read(name), row, records))
         with self._store.cursor() as db:
             deleted_meanwhile = not db.execute("SELECT 1 FROM runs WHERE trace_id = ?", [trace_id]).fetchall()
         if deleted_meanwhile:

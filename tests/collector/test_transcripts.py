@@ -12,11 +12,14 @@ from moto.server import ThreadedMotoServer
 from collector import portable, transcript_targets, transcripts
 from loop_guard.config.errors import ConfigError
 from loop_guard.config.parse import parse
+from loop_guard.config.schema import Retention
 from loop_guard.records import Content
 from proxy.importing.rows import read_rows
 from proxy.settings import StartError
 from tests.support.agent import Agent
+from tests.support.replies import Turn
 from tests.support.server import until
+from tests.support.transcripts import Desk
 
 TOKEN = "ghp_" + "Zq7" * 12
 
@@ -43,7 +46,7 @@ def s3(monkeypatch):
 def texts_in(file):
     (row,) = read_rows(io.BytesIO(file), "run.jsonl")
     records = portable.from_json(row.value["records"])
-    return [json.loads(record.body)["text"] for record in records if isinstance(record, Content)]
+    return [json.loads(record.body).get("text") for record in records if isinstance(record, Content)]
 
 
 async def warnings(proxy):
@@ -199,6 +202,36 @@ async def test_another_stores_copy_is_neither_replaced_nor_removed_once_imported
     assert (await proxy.api(f"/api/runs/{theirs}/stop", "POST")).status == 200
     await proxy.stop()
     assert (await proxy.command("delete", theirs))[0] == 0 and copy.read_bytes() == before
+
+
+async def pruned_and_continued(proxy, provider, limits):
+    """The agent does not send its history again, so only the copy has it."""
+    provider.play(Turn("Looking.", [("look", {"at": "a tree"})]), Turn("First answer."), Turn("Last answer."))
+    await Agent(proxy, task="First task.", run="named").loop("a leaf")
+    await proxy.restart()
+    assert proxy.server.store.prune(limits, 2**62)
+    await Agent(proxy, task="Last task.", run="named").step()
+    await proxy.stop()
+
+
+@pytest.mark.parametrize("limits", [Retention(content_days=1), Retention(span_days=1)])
+async def test_a_copy_keeps_what_retention_took_from_a_run_that_goes_on(proxy, provider, tmp_path, limits):
+    proxy.set_policy(f"[transcripts]\nto = '{tmp_path / 'copies'}'")
+    await pruned_and_continued(proxy, provider, limits)
+    [copy], there = tmp_path.glob("copies/*/*"), Desk(tmp_path / "there")
+    assert {"First task.", "First answer.", "Last task.", "Last answer."} < set(texts_in(copy.read_bytes()))
+    assert copy.stat().st_mode & 0o077 == 0
+    there.run("import", copy)
+    assert there.sql("SELECT title, steps, tool_calls, pruned_spans FROM runs") == [("First task.", 3, 1, 0)]
+    assert "a tree" in there.sql("SELECT arguments FROM spans WHERE kind = 'tool'")[0][0]
+
+
+async def test_a_new_run_with_the_id_of_a_pruned_one_leaves_its_line(proxy, provider, s3):
+    proxy.set_policy(bucket_policy(s3))
+    await pruned_and_continued(proxy, provider, Retention(run_days=0.1))
+    [entry] = s3.list_objects_v2(Bucket="runs")["Contents"]
+    lines = s3.get_object(Bucket="runs", Key=entry["Key"])["Body"].read().splitlines()
+    assert [texts_in(line)[0] for line in lines] == ["Last task.", "First task."]
 
 
 async def test_a_bucket_with_no_credentials_stops_the_start(unstarted):
