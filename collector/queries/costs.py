@@ -20,7 +20,10 @@ class ResentResult:
 
 @dataclass(kw_only=True)
 class Costs:
-    """The five parts add up to the total. `other_usd` is provider-side tools and fees."""
+    """The five parts add up to the total. `other_usd` is provider-side tools and fees.
+
+    They count the `pruned_spans` too, which `resent` cannot.
+    """
 
     total_usd: float | None
     uncached_input_usd: float
@@ -30,6 +33,7 @@ class Costs:
     other_usd: float
     saved_tokens: int
     saved_usd: float
+    pruned_spans: int
     resent: list[ResentResult]
 
 
@@ -44,7 +48,7 @@ _PARTS = """SELECT cost_nusd / 1e9 AS total_usd, input_nusd / 1e9 AS uncached_in
         output_nusd / 1e9 AS output_usd,
         (coalesce(cost_nusd, 0) - input_nusd - cache_read_nusd - cache_write_nusd - output_nusd) / 1e9
             AS other_usd,
-        saved_tokens, saved_nusd / 1e9 AS saved_usd
+        saved_tokens, saved_nusd / 1e9 AS saved_usd, pruned_spans
     FROM runs WHERE trace_id = $trace_id"""
 
 # A result is in every later prompt of its agent, until a summary replaces the history.

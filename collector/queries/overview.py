@@ -8,6 +8,7 @@ from typing import Literal
 from collector.clock import now_us
 from collector.queries.period import DAY_US, HOUR_US, Period
 from collector.queries.reading import Reading, moment, reading
+from collector.queries.removed import Removed, removed_calls
 from collector.queries.runs import STATE, RunFilter, RunSummary, State, read_runs
 from collector.store import Store
 from loop_guard.money import to_usd
@@ -15,6 +16,8 @@ from loop_guard.money import to_usd
 Split = Literal["project", "model"]
 
 MOST_SERIES = 6
+REMOVED = "Removed calls"
+"""Stands for the model of those whose spans are gone."""
 TIMED_SAMPLE = 100_000
 _MOST_BUCKETS = 60
 _BUCKETS_US = (HOUR_US // 30, HOUR_US // 2, 3 * HOUR_US, DAY_US, 7 * DAY_US, 28 * DAY_US, 364 * DAY_US)
@@ -58,11 +61,18 @@ class CostlyFinding:
 
 @dataclass(kw_only=True)
 class Overview:
-    """`imported_usd` is the part of `cost_usd` that came from imported runs, and is in no budget."""
+    """`imported_usd` is the part of `cost_usd` that came from imported runs, and is in no budget.
+
+    `removed_usd` and `pruned_calls` are the parts of `cost_usd` and `model_calls` whose spans are gone. They
+    have no model, and are not in the cache hit rate or the times. Of a run that is gone whole, only the
+    money is counted.
+    """
 
     cost_usd: float | None
     imported_usd: float
+    removed_usd: float
     model_calls: int
+    pruned_calls: int
     unpriced_calls: int
     estimated_calls: int
     input_tokens: int
@@ -84,12 +94,19 @@ def overview(store: Store, period: Period, split: Split, zone: tzinfo) -> Overvi
         calls = f"{_CALLS} WHERE {period.where()}"
         [totals] = db.records(f"SELECT {_TOTALS} FROM {calls}")
         totals |= _percentiles(db, calls, totals["model_calls"])
-        first_us = totals.pop("first_us")
+        removed = removed_calls(db, period)
+        first_us = min([totals.pop("first_us") or now_us(), *(at_us for _, at_us, _ in removed.spend)])
+        totals |= {name: totals[name] + count for name, count in removed.counts.items()}
+        kept_nusd, removed_nusd = totals.pop("cost_nusd"), sum(nusd for *_, nusd in removed.spend)
+        is_known = kept_nusd is not None or removed_nusd
         dearest = RunFilter(project=period.project, range=period.range, sort="cost", limit=6)
         return Overview(
             **totals,
+            cost_usd=to_usd((kept_nusd or 0) + removed_nusd) if is_known else None,
+            removed_usd=to_usd(removed_nusd),
+            pruned_calls=removed.counts["model_calls"],
             imported_usd=db.value(_IMPORTED.format(where=period.where("last_us"))),
-            spend=_spend(db, calls, split, period.start_us() or first_us or now_us(), zone),
+            spend=_spend(db, calls, removed, split, period.start_us() or first_us, zone),
             states=dict(
                 db.rows(f"SELECT {STATE}, count(*) FROM runs WHERE {period.where('last_us')} GROUP BY 1")
             ),
@@ -105,7 +122,7 @@ _CALLS = f"""(SELECT {_CALL_COLUMNS}, outcome, first_token_ms FROM model_spans W
     UNION ALL SELECT {_CALL_COLUMNS}, if(failed, 'error', 'ok'), NULL FROM reported_spans WHERE counted)"""
 
 # Estimated tokens have no cache reads. A call that has some was counted, and only its cost is an estimate.
-_TOTALS = """sum(cost_nusd) / 1e9 AS cost_usd, count(*) AS model_calls, min(at_us) AS first_us,
+_TOTALS = """sum(cost_nusd) AS cost_nusd, count(*) AS model_calls, min(at_us) AS first_us,
     count(*) FILTER (cost_nusd IS NULL) AS unpriced_calls,
     count(*) FILTER (usage_estimated) AS estimated_calls, coalesce(sum(input_tokens), 0) AS input_tokens,
     coalesce(sum(output_tokens), 0) AS output_tokens,
@@ -132,7 +149,7 @@ def _percentiles(db: Reading, calls: str, count: int) -> dict[str, Percentiles |
     return {name: ms and Percentiles(p50_ms=ms[0], p90_ms=ms[1], p99_ms=ms[2]) for name, ms in times.items()}
 
 
-def _spend(db: Reading, calls: str, split: Split, start_us: int, zone: tzinfo) -> Spend:
+def _spend(db: Reading, calls: str, removed: Removed, split: Split, start_us: int, zone: tzinfo) -> Spend:
     end_us = now_us()
     start_us = min(start_us, end_us - HOUR_US)
     size_us = next(
@@ -145,6 +162,10 @@ def _spend(db: Reading, calls: str, split: Split, start_us: int, zone: tzinfo) -
         f"""SELECT {"model" if split == "model" else "project"}, (at_us - {start_us}) // {size_us},
             sum(cost_nusd) FROM {calls} AND cost_nusd > 0 GROUP BY 1, 2"""
     )
+    rows += [
+        (REMOVED if split == "model" else project, (at_us - start_us) // size_us, nusd)
+        for project, at_us, nusd in removed.spend
+    ]
     totals: Counter[str] = Counter()
     for name, _, nusd in rows:
         totals[name] += nusd

@@ -33,16 +33,23 @@ class ToolReport:
 
 @dataclass(kw_only=True)
 class ToolList:
+    """`pruned_runs` called tools and lost spans to retention. Those calls are in no figure."""
+
     tools: list[ToolReport]
     total: int
+    pruned_runs: int
 
 
 def tool_reports(store: Store, period: Period, sort: ToolSort = "cost_usd") -> ToolList:
     with reading(store) as db:
-        tools = db.views(ToolReport, _TOOLS.format(where=period.where()), **period.parameters())
+        db.bound = period.parameters()
+        tools = db.views(ToolReport, _TOOLS.format(where=period.where()))
+        pruned_runs = db.value(_PRUNED_RUNS.format(where=period.where("last_us")))
     tools.sort(key=lambda tool: (-(getattr(tool, sort) or 0), -tool.calls, tool.name))
-    return ToolList(tools=tools[:MOST_TOOLS], total=len(tools))
+    return ToolList(tools=tools[:MOST_TOOLS], total=len(tools), pruned_runs=pruned_runs)
 
+
+_PRUNED_RUNS = "SELECT count(*) FROM runs WHERE {where} AND pruned_spans > 0 AND tool_calls > 0"
 
 # Following each result through its own agent's prompts, as a run's page does, is too slow for a whole
 # store. Here a result is taken to stay for the rest of the run, at the run's mean input price, and a

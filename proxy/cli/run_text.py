@@ -72,6 +72,8 @@ def details(run: Json) -> Iterator[str]:
     yield row("Project", run["project"])
     yield row("Started", f"{datetime.fromisoformat(run['started_at']).astimezone():%Y-%m-%d %H:%M:%S %Z}")
     yield from totals(run)
+    if pruned := run["pruned_spans"]:
+        yield row("Pruned", f"Spans that are in the totals and no longer listed: {pruned:,}")
     yield from findings(run)
     yield ""
     names = {

@@ -3,9 +3,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from collector.queries.overview import overview
+from collector.clock import now_us
+from collector.queries.overview import REMOVED, overview
 from collector.queries.period import Period
-from loop_guard.records import Finding
+from collector.queries.removed import COUNTS
+from loop_guard.config.schema import Retention
+from loop_guard.records import Finding, ReportedSpan
 from tests.support.scenes import Scene, stuck_run
 
 
@@ -51,3 +54,45 @@ def test_the_cache_hit_rate_leaves_out_guessed_tokens_but_not_guessed_costs(stor
     Scene(store).finish(fresh=9000, usage_estimated=True)
     Scene(store).finish(fresh=1000, cached=3000, usage_estimated=True)
     assert overview(store, Period(range="24h"), "model", UTC).cache_hit_rate == 0.75
+
+
+@pytest.mark.parametrize("range", ["7d", "all"])
+def test_pruning_changes_no_total_and_the_view_says_what_has_no_span(store, range):
+    for days, opening in ((3, {}), (4, {"grouped_by": "import"}), (5, {"project": "other"}), (20, {})):
+        scene = Scene(store, ago_s=days * 86400, **opening)
+        scene.step("read", usage_estimated=True)
+        scene.step("read", cost_nusd=None)
+        scene.finish()
+        scene.add(ReportedSpan, counted=True, model="model-b", input_tokens=7, cost_nusd=10**6)
+    Scene(store).finish()
+
+    def figures(project):
+        view = overview(store, Period(project=project, range=range), "project", UTC)
+        return view.cost_usd, view.spend.series, [getattr(view, name) for name in COUNTS]
+
+    before = figures(""), figures("p")
+    assert overview(store, Period(range=range), "model", UTC).removed_usd == 0
+    store.prune(Retention(span_days=1), now_us())
+    assert (figures(""), figures("p")) == before
+    view, runs = overview(store, Period(range=range), "model", UTC), 3 if range == "7d" else 4
+    assert (view.pruned_calls, view.removed_usd) == (3 * runs, pytest.approx(0.0055 * runs))
+    assert {series.name: series.total_usd for series in view.spend.series}[REMOVED] == view.removed_usd
+
+
+def test_the_money_of_a_run_that_is_gone_is_still_spent(store):
+    Scene(store, ago_s=3 * 86400).finish()
+    store.prune(Retention(run_days=1), now_us())
+    view = overview(store, Period(), "project", UTC)
+    assert (view.cost_usd, view.removed_usd, view.model_calls) == (0.0045, 0.0045, 0)
+    assert view.spend.series[0].usd[0] == 0.0045
+    assert overview(store, Period(range="24h"), "project", UTC).cost_usd is None
+
+
+async def test_every_report_says_what_pruning_took_from_it(proxy):
+    run = stuck_run(proxy.server.store).trace_id
+    assert b"pruned or deleted" not in (await proxy.api("/?range=all")).body
+    proxy.server.store.prune(Retention(span_days=1), 2**62)
+    assert b"of calls that were pruned or deleted" in (await proxy.api("/?range=all")).body
+    assert b"removed tool calls of 1 run" in (await proxy.api("/tools")).body
+    assert (await proxy.api(f"/api/runs/{run}/costs")).json["pruned_spans"]
+    assert "no longer listed" in (await proxy.command("show", run))[1]
