@@ -83,6 +83,10 @@ class Snapshot:
             copy = f"COPY loop_guard_result TO {_literal(target)} ({_OPTIONS[format]})"
             return int(self._db.execute(copy).fetchall()[0][0])
 
+    def has_run(self, run: str) -> bool:
+        """`run` is as in `Choice`."""
+        return bool(chosen(self._db, Choice(run=run)))
+
     def write_view(self, view: str, choice: Choice, format: Format, target: Path) -> int:
         first_seqs = [first_seq for first_seq, _ in chosen(self._db, choice)]
         self._db.execute(

@@ -10,7 +10,8 @@ from loop_guard.config.schema import Config, project_name
 from loop_guard.records import Audit, CallStarted, ModelSpan, Record, RunOpened
 from loop_guard.run_ids import is_named, named_trace_id
 
-_STORED = "SELECT trace_id FROM runs WHERE trace_id IN (SELECT unnest(?::VARCHAR[]))"
+_STORED = """SELECT trace_id, if(grouped_by = 'import' AND cost_nusd IS NULL, steps, NULL)
+    FROM runs WHERE trace_id IN (SELECT unnest(?::VARCHAR[]))"""
 _ID_CHARS = frozenset("0123456789abcdef")
 
 
@@ -39,13 +40,20 @@ def set_apart(records: Sequence[Record], project: str) -> list[Record]:
 
 
 def add_runs(store: Store, config: Config, runs: Sequence[Sequence[Record]]) -> list[bool]:
-    """Says of each run whether it was new. One that is stored is stored whole, also across a crash."""
+    """Says of each run whether it was new. One that is stored is stored whole, also across a crash.
+
+    An imported run of unknown cost gives way to the same run with a price.
+    """
     apart = [set_apart(run, "") for run in runs]
     with FileLock(store.data_dir / "import.lock", mode=0o600):
         store.flush()
         with store.cursor() as db:
             rows = db.execute(_STORED, [[an_id for run in apart for an_id in _ids(run)]]).fetchall()
-        stored, added = {trace_id for (trace_id,) in rows}, []
+        unpriced_steps = {trace_id: steps for trace_id, steps in rows if steps}
+        repriced = {run[0].trace_id for run in apart if _prices(run, unpriced_steps.get(run[0].trace_id))}
+        if repriced:
+            store.delete_run(*repriced)
+        stored, added = {trace_id for trace_id, _ in rows} - repriced, []
         for run in apart:
             added.append(stored.isdisjoint(_ids(run)))
             if added[-1]:
@@ -61,6 +69,12 @@ def live_only(records: Sequence[Record]) -> Sequence[Record]:
     """For the store's subscribers. An imported run comes whole, in one batch, and its events are old."""
     imported = {r.trace_id for r in records if type(r) is RunOpened and r.grouped_by == "import"}
     return [record for record in records if record.trace_id not in imported] if imported else records
+
+
+def _prices(run: list[Record], steps: int | None) -> bool:
+    """Whether the run has just so many steps, each with a price."""
+    costs = [span.cost_nusd for span in run if type(span) is ModelSpan and span.step]
+    return len(costs) == steps and None not in costs
 
 
 def _ids(run: list[Record]) -> list[str]:

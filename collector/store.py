@@ -187,12 +187,12 @@ class Store:
                 keys.save(db, key)
             self.write([audit])
 
-    def delete_run(self, trace_id: str) -> bool:
-        """Removes a run and the content that only it used, and says whether there was one. Spend stays."""
+    def delete_run(self, *trace_ids: str) -> bool:
+        """Removes runs and the content that only they used, and says whether there was one. Spend stays."""
         self.flush(STALL_SECONDS)
         with self._as_store_error():
             with self._writer.paused() as db:
-                runs = reading.select(db, RunRow, "runs", "trace_id = ?", [trace_id])
+                runs = reading.select(db, RunRow, "runs", "trace_id IN (SELECT unnest(?))", [trace_ids])
                 if runs:
                     removal.remove_runs(db, runs)
             self._writer.journal.release(self._writer.position, current_too=True)

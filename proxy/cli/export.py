@@ -76,6 +76,8 @@ def export(
     choice = Choice(project=project, since_us=since, until_us=until, run=run)
     format = _format(format, output) or "jsonl"
     with _delivered(output) as draft, reading_store(data_dir) as snapshot:
+        if run and not snapshot.has_run(run):
+            fail("There are no runs yet." if run == "last" else f"No run has the id {run}.")
         if view == "runs" and format == "jsonl" and records:
             count = snapshot.write_whole_runs(choice, draft)
         else:

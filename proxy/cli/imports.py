@@ -92,9 +92,13 @@ def _told(summary: "Summary") -> Iterator[str]:
     if summary.estimated_calls:
         yield f"Tokens and cost are estimates for {counted(summary.estimated_calls, 'call')}, and marked so."
     if unpriced := summary.unpriced_models:
-        names = [name[:60] or "none named (see --model)" for name, _ in unpriced.most_common(_MODELS_NAMED)]
+        names = [name[:60] or "none named" for name, _ in unpriced.most_common(_MODELS_NAMED)]
         more = f" and {len(unpriced) - len(names)} more" if len(unpriced) > len(names) else ""
         yield f"No price is known for {counted(unpriced.total(), 'call')}. Models: {', '.join(names)}{more}."
+        remedies = ["with --model NAME"] * ("" in unpriced) + ["with the model under [prices]"] * any(
+            unpriced
+        )
+        yield f"To price transcripts, import them again {' or '.join(remedies)}."
     if summary.known_runs:
         yield f"Already in the store: {counted(summary.known_runs, 'run')}."
     if summary.bad_rows:

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from loop_guard.arrival import Arrival, Incoming
 from loop_guard.budgets.ledger import PERIODS, Ledger
-from loop_guard.calls import Item, Message, Reply, Request, Usage
+from loop_guard.calls import OWN_TEXT, Item, Message, Reply, Request, Usage
 from loop_guard.config.schema import Config, Total, Upstream
 from loop_guard.engine import Engine
 from loop_guard.estimate import text_tokens
 from loop_guard.grouping.search import Caller
 from loop_guard.prices import PriceBook
-from loop_guard.records import ModelSpan, Record, RunOpened
+from loop_guard.records import Event, ModelSpan, Record, RunOpened
 from loop_guard.settle import Ending
 from proxy.importing.transcripts import Transcript
 from proxy.wire.jsontext import dump
@@ -69,8 +69,8 @@ class Replay:
                 if not isinstance(message.get("content"), str | list | None):
                     message["content"] = dump(message["content"]).decode()
                 new.append(dump(message))
-        if new:  # the last step's results
-            self._engine.leave(self._place(new, previous))
+        if new:
+            self._end_with(self._place(new, previous))
         assert last is not None
         last.continues = False
         opened = next(record for record in self._records if isinstance(record, RunOpened))
@@ -86,6 +86,17 @@ class Replay:
         arrival = self._engine.place(incoming, self._at_us)
         assert isinstance(arrival, Arrival)
         return arrival
+
+    def _end_with(self, arrival: Arrival) -> None:
+        """The last step's results get their spans. What else was said is in no step, so a note has it."""
+        run, history = arrival.run, arrival.history
+        results = {result.entry for result in arrival.results if result.span and result.index == OWN_TEXT}
+        texts = [history.message(entry).text for entry in range(len(history.keys)) if entry not in results]
+        if said := "\n".join(filter(None, texts)):
+            note = Event(run.trace_id, run.project, self._at_us, "note", "import", step=run.steps)
+            note.message, note.excerpt = "The transcript ends with a message that got no reply.", said
+            arrival.facts.append(note)
+        self._engine.leave(arrival)
 
     def _step(self, arrival: Arrival, reply: Reply) -> ModelSpan:
         engine, history = self._engine, arrival.history

@@ -71,6 +71,12 @@ def test_filters(desk):
     assert desk.run("export", "--since=yesterday").exit_code == 2
 
 
+def test_an_unknown_run_is_an_error_and_writes_no_file(desk, tmp_path):
+    told = desk.run("export", "spans", "--run=ffff0000", "-o", tmp_path / "a.csv")
+    assert (told.exit_code, told.stderr) == (1, "loop-guard: No run has the id ffff0000.\n")
+    assert not any(tmp_path.iterdir())
+
+
 def test_sql_prints_a_safe_table_and_changes_nothing(desk):
     told = desk.run("sql", "SELECT chr(27) || '[2J' AS a, NULL AS a, now() > min(started_at) AS b FROM runs")
     assert told.stdout.splitlines()[1].split() == ["[2J", "NULL", "true"]

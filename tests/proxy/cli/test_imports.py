@@ -140,3 +140,22 @@ async def test_the_servers_own_capture_setting_holds(proxy, tmp_path):
 async def test_the_route_refuses_what_is_no_run(proxy):
     for body in (b"nonsense", b"\x91\x90"):
         assert (await proxy.api("/api/imports", "POST", data=body)).status == 422
+
+
+def test_a_second_import_gives_a_run_the_price_that_it_lacked(tmp_path):
+    desk, rows = Desk(tmp_path), [transcript("a stone", model=None), transcript("b", model="home-made")]
+    assert "import them again with --model NAME or with the model under" in desk.take_in(*rows).stdout
+    assert "Already in the store: 2 runs" in desk.take_in(*rows).stdout
+    assert "Imported 1 run" in desk.take_in(*rows, options=["--model=mock-model"]).stdout
+    assert "Imported nothing" in desk.take_in(*rows, options=["--model=gpt-4o"]).stdout
+    assert desk.sql("SELECT steps, cost_usd > 0 FROM runs ORDER BY 2") == [(2, True), (2, None)]
+    assert '"text":"a stone"' in desk.run("export").stdout
+
+
+@pytest.mark.parametrize(("capture", "kept"), [("full", True), ("metadata", False)])
+def test_last_words_that_got_no_reply_are_noted(tmp_path, capture, kept):
+    desk, row = Desk(tmp_path, f'[defaults]\ncapture = "{capture}"\n'), transcript("a")
+    row["messages"].append({"role": "user", "content": "Thanks, bye."})
+    desk.take_in(row, transcript("b", answer=None))
+    assert desk.sql("SELECT step FROM events WHERE rule = 'import'") == [(2,)]
+    assert ("Thanks, bye." in desk.run("export").stdout) == kept
