@@ -98,8 +98,13 @@ class Tally:
             return "error"
         return "running" if pending.continues or pending.awaiting else "finished"
 
+    def _decides_stop(self, agent: int) -> bool:
+        """An errand does only in a run of nothing else, such as one of images or embeddings."""
+        side_agents = self.pending.side_agents
+        return agent not in side_agents or len(side_agents) == self.row.agents
+
     def _note_call(self, call: r.CallStarted | r.ModelSpan) -> None:
-        if call.at_us > self.pending.stopped_us and call.agent not in self.pending.side_agents:
+        if call.at_us > self.pending.stopped_us and self._decides_stop(call.agent):
             self.row.stop_reason = None
 
     def _add_model_span(self, span: r.ModelSpan) -> None:
@@ -110,9 +115,9 @@ class Tally:
             row.unmetered_calls += 1
             return
         self._add_usage(span)
+        self._note_call(span)
         if span.agent in pending.side_agents:
             return
-        self._note_call(span)
         pending.failed = span.outcome != "ok"
         if span.step:
             pending.continues = span.continues
@@ -199,7 +204,7 @@ class Tally:
 
     def _add_event(self, event: r.Event) -> None:
         match event.kind:
-            case "stop" if event.rule in ("human", "tools") or event.agent not in self.pending.side_agents:
+            case "stop" if event.rule in ("human", "tools") or self._decides_stop(event.agent):
                 self.row.stop_reason = event.rule
                 self.pending.stopped_us = event.at_us
             case "note" if event.rule == "capture":  # until now its title was not kept

@@ -28,6 +28,7 @@ def event(kind, rule="max_steps", **fields):
 
 
 ASKS = span(continues=True)
+MAIN = r.AgentStarted(*HEAD)
 SIDE = r.AgentStarted(*HEAD, 1, "side")
 SUB = r.AgentStarted(*HEAD, 1, "sub", parent_agent=0, parent_span_id="task")
 RESULT = r.ToolSpan(*HEAD, "task", step=1)
@@ -59,8 +60,10 @@ STATES = {
     "an approval": ("running", [ASKS, event("wait", ref="1"), event("approve", ref="1")]),
     "a side call in flight": ("finished", [span(), SIDE, call("x", agent=1)]),
     "a side call fails": ("finished", [span(), SIDE, span(step=0, agent=1, outcome="error")]),
-    "a side call is refused": ("finished", [span(), SIDE, event("stop", agent=1)]),
-    "a side call after a stop": ("stopped", [event("stop"), SIDE, span(agent=1, at_us=T0 + 6)]),
+    "a side call is refused": ("finished", [MAIN, span(), SIDE, event("stop", agent=1)]),
+    "a run of only side calls is refused": ("stopped", [SIDE, event("stop", agent=1)]),
+    "and later gets through": ("finished", [SIDE, event("stop", agent=1), span(agent=1, at_us=T0 + 6)]),
+    "a side call after a stop": ("stopped", [MAIN, event("stop"), SIDE, span(agent=1, at_us=T0 + 6)]),
     "a person's stop where agent 0 is a side": ("stopped", [replace(SIDE, agent=0), event("stop", "human")]),
     "an unmetered call fails": ("running", [ASKS, span(step=0, kind="unmetered", outcome="error")]),
     "an unmetered call after a stop": ("stopped", [event("stop"), span(kind="unmetered", at_us=T0 + 6)]),
