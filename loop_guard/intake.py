@@ -1,13 +1,13 @@
 """Places a call: finds or opens its run and agent, and works out what is new in it."""
 
-from collections import Counter
 from functools import lru_cache
 
-from loop_guard import edits, estimate
+from loop_guard import edits
 from loop_guard.arrival import Arrival, Incoming
 from loop_guard.calls import Message, Reader, Request
 from loop_guard.config.file import near_project
 from loop_guard.config.schema import Config, Policy
+from loop_guard.expected_input import estimate_input
 from loop_guard.grouping.agents import Casting, note_purpose, title_of
 from loop_guard.grouping.live import LiveRuns
 from loop_guard.grouping.search import Archive, Caller, Missing, Place, Search
@@ -15,12 +15,10 @@ from loop_guard.history import History, Recogniser, common_length, stored_form
 from loop_guard.records import AgentStarted, Content, Event, GroupedBy, Record, RunOpened
 from loop_guard.results import read_tail
 from loop_guard.run_ids import is_named, new_span_id, new_trace_id, read_traceparent, tightened
-from loop_guard.runs import Run, Tip
+from loop_guard.runs import Run
 from loop_guard.toolsets import Toolsets
 
 MAX_STORED_KEYS = 20_000
-MAX_DROPPED = 2
-"""A history that lost more messages than this since the last step is estimated afresh."""
 
 
 class Intake:
@@ -85,7 +83,7 @@ class Intake:
         read_tail(arrival)
         self._note_results(arrival)
         _note_content(arrival)
-        _estimate_input(arrival)
+        estimate_input(arrival)
         return arrival
 
     def _open(
@@ -193,46 +191,3 @@ def _note_content(arrival: Arrival) -> None:
         note_content(arrival, *_system(arrival.request))
     if arrival.toolset and arrival.toolset.key not in stored:
         note_content(arrival, arrival.toolset.key, arrival.toolset.body)
-
-
-def _estimate_input(arrival: Arrival) -> None:
-    """The provider's last count plus what is new, which is far closer than a guess at the whole."""
-    request, tip, toolset = arrival.request, arrival.tip, arrival.toolset
-    if arrival.incoming.kind in ("unread", "unmetered"):
-        return
-    entries = _new_entries(arrival, tip) if tip and tip.span.input_tokens and not arrival.compacted else None
-    messages = [*map(arrival.sent_message, range(len(request.items)) if entries is None else entries)]
-    arrival.media = bool(tip and tip.resume.media) or any(message.media for message in messages)
-    if tip is None or entries is None:
-        arrival.input_tokens = estimate.request_tokens(request, messages)
-        return
-    if arrival.system_key and arrival.system_key != tip.span.system_key:
-        messages.append(Message("system", request.reader.read_system(request.system)))
-    if toolset and toolset.key != tip.span.tools_key:
-        messages.append(toolset.message)
-    arrival.input_tokens = tip.span.input_tokens + tip.span.output_tokens
-    for message in messages:
-        arrival.input_tokens += estimate.message_tokens(message, request.model)
-
-
-def _new_entries(arrival: Arrival, tip: Tip) -> list[int] | None:
-    """Those that the tip's usage does not cover. None when that usage says little of this request."""
-    keys, echo = arrival.history.keys, arrival.echo
-    entries = list(range(echo.stop, len(keys)))
-    if not echo:
-        return entries
-    if keys[echo.start] != tip.span.reply_key and arrival.history.joined(echo).text != (
-        tip.reply and tip.reply.text
-    ):
-        entries += echo  # the client added to the reply
-    if arrival.agent is tip.agent and arrival.keep == tip.length == echo.start:
-        return entries
-    known = Counter(tip.agent.keys[: tip.length])
-    if len(known.keys() - keys) > MAX_DROPPED:
-        return None
-    for entry, key in enumerate(keys[: echo.start]):
-        if copies := known.get(key):
-            known[key] = copies - 1
-        else:
-            entries.append(entry)
-    return entries

@@ -49,6 +49,8 @@ class Resume(Struct, array_like=True, gc=False):
     """Of the last user text that came in the middle of the agent's work."""
     media: bool = False
     """The history holds images or sound, which some models price above text."""
+    earlier_passes: int = 0
+    """Input tokens of all that the provider billed before the pass that wrote the reply."""
 
 
 _decode_resume = msgspec.msgpack.Decoder(Resume).decode
@@ -112,6 +114,8 @@ class Agent:
         self.calls_open = 0
         self.retry_link = 0
         self.toolset: Toolset | None = None
+        self.large_texts: tuple[tuple[bytes, int], ...] = ()
+        """Content keys, each with the least that it counts for in tokens."""
         self.edited: EditedHistory | None = None
         self.notes: dict[str, Any] = {}
         """What findings remember between steps, by rule."""

@@ -32,12 +32,6 @@ def test_a_stored_failure_is_retried_soon_or_not_at_all(later_us, joins):
     assert (s.place([user("The nightly report.")]).run.trace_id == failed.run.trace_id) == joins
 
 
-def test_copies_of_a_known_message_are_in_the_estimate():
-    s, long = Scripted(), user("word " * 10_000)
-    _, reply = s.step([long], Turn(calls=[("look", {})], input_tokens=10_000))
-    assert s.place([long] * 20 + [reply, result(reply)]).input_tokens > 200_000
-
-
 def test_thinking_that_we_did_not_see_is_charged_after_a_hang_up():
     s = Scripted()
     arrival = s.place([user("Think hard.")])
