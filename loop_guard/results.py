@@ -1,6 +1,8 @@
 """Reads the end of a request: which tool calls got their results, and whether a person spoke."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Sequence
+from itertools import takewhile
 
 from loop_guard import text_actions
 from loop_guard.arrival import Arrival, Result
@@ -17,6 +19,7 @@ Tail = dict[int, Message]
 """What follows the echo of the last reply, by entry."""
 
 _NO_DIGITS = str.maketrans("", "", "0123456789")
+_is_accepted = re.compile(r"(?i)(?:ok|accepted|final result processed)?\.?").fullmatch
 
 
 def read_tail(arrival: Arrival) -> None:
@@ -42,7 +45,7 @@ def read_tail(arrival: Arrival) -> None:
         del tail[said]
     elif said is not None and (actions := _actions_run(arrival, tip, reply, tail[said])):
         arrival.results = _pair_in_text(arrival, tip, actions, said, tail.pop(said))
-    _note_speech(arrival, tip, tail.values())
+    _note_speech(arrival, tip, [*tail.values()])
 
 
 def _unpaired(tail: Tail) -> list[Result]:
@@ -145,7 +148,7 @@ def _span(
     )
 
 
-def _note_speech(arrival: Arrival, tip: Tip, tail: Collection[Message]) -> None:
+def _note_speech(arrival: Arrival, tip: Tip, tail: Sequence[Message]) -> None:
     arrival.aside = tip.resume.aside
     text = "".join(map(person_text, tail))
     if not tip.span.calls and not tip.agent.acts_in_text and not arrival.results:
@@ -158,15 +161,16 @@ def _note_speech(arrival: Arrival, tip: Tip, tail: Collection[Message]) -> None:
     arrival.new_turn &= not arrival.compacted and arrival.incoming.kind != "compact"
 
 
-def _breaks_in(arrival: Arrival, tip: Tip, tail: Collection[Message], text: str) -> bool:
+def _breaks_in(arrival: Arrival, tip: Tip, tail: Sequence[Message], text: str) -> bool:
     """Whether words that come with or after results are a person's."""
     if tip.no_turn_in is not None:  # a request is sent again, after a refusal or a failure
         return tip.no_turn_in != _without_digits(text)
-    failed = any(result.span and result.span.failed for result in arrival.results)
-    if tip.span.calls and not tip.span.continues and not failed:
+    answers = [result.text for message in tail for result in message.results]
+    if not tip.span.continues and answers and all(map(_is_accepted, answers)):
         return True  # the agent has handed in its answer
     # Captions of screenshots are the client's, and so are words that come again and again.
-    if text := "".join([person_text(message) for message in tail if not message.media]):
+    after_media = takewhile(lambda message: not message.media, reversed(tail))
+    if text := "".join(map(person_text, after_media)):
         arrival.aside = _without_digits(text)
     return arrival.aside != tip.resume.aside
 

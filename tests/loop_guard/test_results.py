@@ -87,13 +87,19 @@ def test_the_same_message_lifts_each_stop(message):
     assert max(span.turn for span in s.of(ModelSpan)) == 3
 
 
+def test_a_caption_in_a_message_of_its_own_starts_no_turn():
+    s, history, names = Scripted(), [user("go")], iter("abcdefghijklmnopqrst")
+    until_stopped(s, history, lambda: [user(f"Image from call_{next(names)}:"), picture("")])
+    assert len(s.of(ModelSpan)) == 5
+
+
 def test_a_clients_count_does_not_lift_a_stop():
     s, history = Scripted(), [user("go")]
     until_stopped(s, history, lambda: [user(f"Step {len(history)} of 100.")])
     assert s.admit(s.place([*history[:-1], user("Step 99 of 100.")]))
 
 
-@pytest.mark.parametrize(("said", "turns"), [("Final result processed.", 4), ("Error: not valid", 2)])
+@pytest.mark.parametrize(("said", "turns"), [("Final result processed.", 4), ("Wrong. Try again.", 2)])
 def test_a_question_after_an_answer_that_was_handed_in_starts_a_turn(said, turns):
     s, history = Scripted(), [user("go")]
     for n in range(4):
