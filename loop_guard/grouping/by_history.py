@@ -31,12 +31,14 @@ class ByHistory:
         self._prefix = links.prefix_link(asker.project, self._said)
         self.exact_link = links.exact_link(asker, self._prefix, self._reply)
         self.is_guess = False
-        """Set by `find`: no step in memory has the exact link, and one that does would have more right."""
+        """Set by `find`: a free step with the exact link would have more right, and memory has none."""
 
     def find(self) -> Tip | None:
         if twins := self._tips(self.exact_link):
             twins = self._with_these_ids(twins)
-            return self._free(twins) or self._in_a_rut() or self._taken_again(twins)
+            tip = self._free(twins) or self._in_a_rut()
+            self.is_guess = tip is None
+            return tip or self._taken_again(twins)
         self.is_guess = True
         alike = self._tips(self._prefix)
         return (
@@ -79,6 +81,8 @@ class ByHistory:
     def _taken_again(self, tips: list[Tip]) -> Tip | None:
         """Going on from a step twice (a reply made again, an edited message) takes more than one exchange,
         or the very request that followed it, whose reply may have been lost."""
+        if len({tip.agent.run for tip in tips}) > 1:
+            tips = [tip for tip in tips if tip.agent.keys == self._history.keys]
         for tip in tips:
             resent = tip.span.calls and tip.agent.keys == self._history.keys
             if self._run_is_certain or ((tip.depth > 1 or resent) and tip.fits_key(self._asker.credential)):
@@ -92,7 +96,7 @@ class ByHistory:
     def _in_a_rut(self) -> Tip | None:
         """A window over steps that are all alike reads as the run's beginning, and is its newest step."""
         tips = filter(self._asked_alike, self._same_last_exchange())
-        return _only([tip for tip in tips if set(tip.agent.keys).issuperset(self._said)])
+        return _only([tip for tip in tips if set(spoken(tip.agent.keys)) <= set(self._history.keys)])
 
     def _after_trimming(self) -> Tip | None:
         """The client dropped or shortened older messages, so only the last exchange is as it was."""
@@ -101,18 +105,24 @@ class ByHistory:
             known = set(tip.agent.keys)
             shared = sum(key in known for key in said)
             same_start = bool(said) and said[0] in known
-            same_work = shared == len(said) or (same_start and bool(self._echo.calls))
+            same_work = shared == len(said) or (same_start and said[0][0] == USER and bool(self._echo.calls))
             if (long and (same_start or shared == len(said))) or (shared > 2 and (long or same_work)):
                 fitting.append(tip)
         return _only(fitting)
 
     def _after_a_passing_message(self) -> Tip | None:
         """The client did not keep the last message as it sent it: a note, or a question with its context."""
-        asker, said, stems = self._asker, self._said, [self._prefix]
-        if said and said[-1][0] == USER and (len(said) > 3 or self._echo_chars >= OWN_WORDS_CHARS):
-            stems.append(links.prefix_link(asker.project, said[:-1]))
-        tips = [tip for stem in stems for tip in self._tips(links.stem_link(asker, stem, self._reply))]
-        return _only([tip for tip in tips if tip.is_free])
+        asker, said, history = self._asker, self._said, self._history
+        if not said or self._entries != history.reply_before(len(history.keys)):
+            return None
+        dropped, replaced = self._tips(links.stem_link(asker, self._prefix, self._reply)), []
+        if said[-1][0] == USER and (len(said) > 3 or self._echo_chars >= OWN_WORDS_CHARS):
+            stem = links.prefix_link(asker.project, said[:-1])
+            replaced = self._tips(links.stem_link(asker, stem, self._reply))
+        tip = _only([tip for tip in dropped + replaced if tip.is_free])
+        if tip is None or (tip.depth == 1 and tip in replaced and not self._asked_alike(tip)):
+            return None
+        return self._free([tip])
 
 
 def _only(tips: list[Tip]) -> Tip | None:

@@ -243,6 +243,23 @@ async def test_a_stored_conversation_is_not_mistaken_for_its_twin_in_memory(prox
     assert ann.trace_id != bo.trace_id
 
 
+@pytest.mark.alone
+async def test_a_stored_conversation_is_not_taken_for_a_rewind_of_its_twin(proxy, provider):
+    async def chat(agent, *texts):
+        for text in texts:
+            await agent.step()
+            agent.say(text)
+
+    provider.play(Turn("Go on."))
+    ann, bo = Agent(proxy, task="hi"), Agent(proxy, task="hi")
+    await chat(ann, "My order", "Ann's")
+    await proxy.stop()
+    await proxy.start()
+    await chat(bo, "My order", "Bo's", "Thanks")
+    await ann.step()
+    assert ann.trace_id != bo.trace_id
+
+
 async def test_a_near_miss_of_a_projects_name_is_pointed_out(proxy, caplog):
     caplog.set_level("INFO", "loop_guard")
     proxy.set_policy("[projects.support]\nmax_steps = 1")

@@ -207,6 +207,32 @@ def test_an_edit_of_the_second_message_stays_out_of_a_twins_run(s):
     assert trace(s.place([*history[:3], user("Edited.")])) != trace(other)
 
 
+def chat(s, *exchanges, history=()):
+    """Gives the last call's trace id, and the history."""
+    for question, answer in exchanges:
+        arrival, reply = s.step([*history, user(question)], Turn(answer))
+        history = [*history, user(question), reply]
+    return trace(arrival), history
+
+
+@pytest.mark.parametrize("kept", [2, 4])
+def test_an_edit_after_a_shared_opening_joins_no_other_run(s, kept):
+    opening = ("hi", "Hello!"), ("My order", "Which one?")
+    ann, _ = chat(s, *opening, ("Ann's", "Sent."), opening[0])
+    _, history = chat(s, *opening, ("Bo's", "Lost."))
+    assert chat(s, ("Bo's other one", "Sent."), history=history[:kept])[0] != ann
+
+
+def test_a_greeting_that_the_client_puts_first_is_nobodys_reply(s):
+    ann, _ = chat(s, ("I am Ann", "Hello!"))
+    assert trace(s.place([said("Hello!"), user("I am Bo")])) != ann
+
+
+def test_a_long_stock_answer_under_other_instructions_does_not_join(s):
+    ann, _ = chat(s, ("Ann's question", LONG * 4), history=[system("It is 10:00.")])
+    assert trace(s.place([system("It is 10:01."), user("Bo's"), said(LONG * 4), user("?")])) != ann
+
+
 def test_a_chat_is_followed_when_it_is_rewound(s):
     history = []
     for n in range(17):
