@@ -5,8 +5,9 @@ from typing import Any
 from loop_guard.calls import OWN_TEXT, Media, Message, Role, ToolResult
 from proxy.wire.content import MediaKind, digest, edit_parts, edit_slots
 from proxy.wire.format import Edits
+from proxy.wire.gemini.calls import read_calls
 from proxy.wire.jsontext import canonical
-from proxy.wire.values import Json, mapping, mappings, string, tool_call
+from proxy.wire.values import Json, mapping, mappings, string
 
 _ROLES: dict[str, Role] = {"": "user", "user": "user", "model": "assistant", "system": "system"}
 _MEDIA_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
@@ -15,15 +16,22 @@ _WRAPPERS = ("output", "result", "content", "return_value", "response", "error")
 
 
 def read_content(entry: Json) -> Message:
-    return read_parts(_ROLES.get(string(entry.get("role")).lower(), "other"), mappings(entry.get("parts")))
+    message = read_parts(_ROLES.get(string(entry.get("role")).lower(), "other"), mappings(entry.get("parts")))
+    if message.calls and not message.calls[0].name:
+        # A client that keeps an entry for each chunk: these pieces belong to a call of an earlier entry.
+        message.calls = message.calls[1:]
+    return message
 
 
 def read_parts(role: Role, parts: list[Json]) -> Message:
-    texts, calls, results = [], [], []
+    texts, pieces, results = [], [], []
     media: list[Media] = []
     for part in parts:
-        if call := mapping(part.get("functionCall") or part.get("function_call")):
-            calls.append(tool_call(call.get("name"), call.get("args"), call.get("id")))
+        if (
+            type(piece := part.get("functionCall")) is dict
+            or type(piece := part.get("function_call")) is dict
+        ):
+            pieces.append(piece)
         elif response := _function_response(part):
             results.append(_read_result(response))
             media += filter(None, map(_read_media, mappings(response.get("parts"))))
@@ -32,11 +40,12 @@ def read_parts(role: Role, parts: list[Json]) -> Message:
                 texts.append(part["text"])
         elif found := _read_media(part):
             media.append(found)
+    calls = read_calls(pieces) if pieces else ()
     if results:
         role = "tool"
     elif parts and not (texts or calls or media) and all(part.get("thought") for part in parts):
         role = "reasoning"
-    return Message(role, "".join(texts), tuple(calls), tuple(results), tuple(media))
+    return Message(role, "".join(texts), calls, tuple(results), tuple(media))
 
 
 def _function_response(part: Json) -> Json:

@@ -155,7 +155,7 @@ class CandidateAssembler(Assembler):
         first, *others = [self._parts[index] for index in sorted(self._parts)] or [[]]
         message = read_parts("assistant", first)
         if others:  # The client may run the calls of any candidate.
-            message.calls += read_parts("assistant", [part for parts in others for part in parts]).calls
+            message.calls += tuple(call for parts in others for call in read_parts("assistant", parts).calls)
         reason = self._blocked or (self._reasons[min(self._reasons)] if self._reasons else "")
         finish = "filtered" if self._blocked else _finish(reason, bool(message.calls))
         usage, ended = read_usage(self._usage), is_whole or bool(reason)
