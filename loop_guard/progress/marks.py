@@ -55,7 +55,7 @@ def mark(name: str, arguments: str, result: str, is_error: bool, media: str = ""
     flags = WAITING if signs.pending or waits(call) else 0
     if signs.troubled:
         flags |= TROUBLED | ABSENT if signs.absent else TROUBLED
-        if len(text) <= _ERROR_BYTES and not signs.mentions:
+        if len(text) <= _ERROR_BYTES:
             answer = digest(_without_quotes(text, call), seed)
     elif receipt:
         flags |= RECEIPT
@@ -97,7 +97,8 @@ def _is_payload(kind: str, name: str, receipt: bytes, done: bool) -> bool:
     named = {word.lower() for word in _WORD.findall(name)}
     if kind == "note":
         said = {word.lower() for word in _WORD.findall(receipt.decode(errors="ignore"))}
-        if not _KEEPING_WORDS.isdisjoint(named | said):
+        # `add_to_cart` answered "Out of stock" kept nothing.
+        if not _KEEPING_WORDS.isdisjoint(said | named if done else said):
             return True
     return kind in named
 

@@ -95,15 +95,17 @@ _DENIAL = re.compile(
     re.VERBOSE,
 )
 _DENIAL_BYTES = 32
-# A trouble word as the verdict ("job 7 failed", "invalid date"), not as a topic ("failed job 7 requeued").
-_COMPLAINT = re.compile(
-    rb"""\b(?:not|cannot|unable|denied|refused|forbidden|unauthorized|unavailable|traceback|fatal
-        | unexpected|unrecognized|an\ (?:\w+\ )?(?:error|exception)|\d+\ (?:tests?\ )?(?:fail|error))
-    | (?:^|[:,.]\ |["'(]|\b(?:is|are|was|were|an?|has|have)\ )(?:invalid|unknown|malformed|missing)\b
-    | (?:error|exception|fail(?:ed|ure|ing)?)s?\b
-      (?:(?!\ [a-z])|\ (?:to|with|for|in|at|while|when|because|due|after|occurred|code|[a-z]+ing)\b)""",
+# A whole sentence that only names what it dealt with: "Retrying failed job 7", "Failed job 7 was requeued".
+_THING = rb"""(?:the\ )?(?:failed|invalid|error)\ (?:job|task|run|build|message|record|row|report)s?
+    (?:\ (?!not\ |never\ )[\w\#-]{1,40})?"""
+_NAMING_WORDS = frozenset(b"retrying retried requeued restarted deleted removed archived".split())
+_HANDLED = rb"(?:successfully\ )?(?:%b)" % b"|".join(sorted(_NAMING_WORDS))
+_NAMING = re.compile(
+    rb"""(?:^|(?<=["']))(?:%b\ %b | %b\ (?:was\ |has\ been\ )?%b)(?:\ successfully)?(?=[."']|$)"""
+    % (_HANDLED, _THING, _THING, _HANDLED),
     re.VERBOSE | re.MULTILINE,
 )
+_FAILURE_COUNT = re.compile(rb"""["'](?:failed|failures|errors)["'] ?: ?\d""")
 _PENDING_WORDS = frozenset(
     b"pending running queued waiting processing progress inprogress starting building deploying "
     b"provisioning creating initializing loading busy still yet later".split()
@@ -112,25 +114,23 @@ _STATUS_WORDS = 16
 """A status says little. A longer text that holds "running" or "still" is mostly a program's output."""
 _NOT_READY = re.compile(rb"not.(?:ready|finished|done|complete)")
 _RUNNING = re.compile(rb"""(?:status|state|phase|still)\W{1,5}(?:running|queued|in.progress|(pending))\b""")
-_RUNNING_FIELD = re.compile(rb"""["'](?:status|state|phase)["'] ?: ?["'](?:running|queued|in.progress)""")
 _WAIT_CALL = re.compile(rb"(?:sleep(?<![a-z]sleep)|wait(?<![a-z]wait)|poll(?<![a-z]poll))(?![a-z])")
 _DONE_WORDS = frozenset(
     b"ok done success successful successfully created added saved sent posted updated edited applied "
     b"written wrote deleted removed recorded".split()
 )
-_TELLING_WORDS = sorted(_EXIT_WORDS | _TROUBLE_HINTS | _PENDING_WORDS | _DONE_WORDS | TIMING_WORDS)
+_TELLING_WORDS = sorted(
+    _EXIT_WORDS | _TROUBLE_HINTS | _NAMING_WORDS | _PENDING_WORDS | _DONE_WORDS | TIMING_WORDS
+)
 _find_words = BytesAhoCorasick(
     [b" %b " % word for word in _TELLING_WORDS], implementation=Implementation.DFA
 ).find_matches_as_indexes
 
 
 class Signs:
-    """`failed` is sure enough to show to a person. `troubled` is wider: the result speaks of a fault.
+    """`failed` is sure enough to show to a person. `troubled` is wider: the result speaks of a fault."""
 
-    With `mentions`, the fault may be only what the result is about. If it also says "done", it is no trouble.
-    """
-
-    __slots__ = ("absent", "done", "failed", "mentions", "pending", "timed", "troubled")
+    __slots__ = ("absent", "done", "failed", "pending", "timed", "troubled")
 
     def __init__(self, result: bytes, arguments: str, is_error: bool) -> None:
         short = len(result) <= SHORT_BYTES
@@ -143,18 +143,10 @@ class Signs:
         words = {_TELLING_WORDS[index] for index, _, _ in found}
         self.timed = not words.isdisjoint(TIMING_WORDS)
         self.failed = is_error or _failed(edges, written, words)
-        troubled = sure = self.failed
-        if not sure and (hints := words & _TROUBLE_HINTS):
-            sure = _has_trouble_phrase(edges, hints)
-            troubled = sure or _has_trouble_word(edges, hints, arguments)
-        self.mentions = short and troubled and not sure and not _COMPLAINT.search(edges)
-        self.done = short and (self.mentions or not troubled) and not words.isdisjoint(_DONE_WORDS)
-        self.troubled = troubled and not self.done
+        self.troubled = self.failed or _troubled(edges, words, arguments)
         self.absent = short and self.troubled and bool(_ABSENT.search(edges))
-        if self.troubled:  # a job can count its failures while it runs
-            self.pending = not self.failed and bool(words & _PENDING_WORDS and _RUNNING_FIELD.search(edges))
-        else:
-            self.pending = _pending(edges, words, short)
+        self.pending = not self.troubled and _pending(edges, words, short)
+        self.done = short and not self.troubled and not words.isdisjoint(_DONE_WORDS)
 
 
 def waits(call: bytes) -> bool:
@@ -171,14 +163,17 @@ def _unescaped(edges: bytes) -> bytes:
     return edges
 
 
-def _has_trouble_phrase(edges: bytes, words: set[bytes]) -> bool:
-    return any(_TROUBLE_PHRASES[word].search(edges) for word in words if word in _TROUBLE_PHRASES)
-
-
-def _has_trouble_word(edges: bytes, words: set[bytes], arguments: str) -> bool:
-    for word in words & _TROUBLE_WORDS:
+def _troubled(edges: bytes, words: set[bytes], arguments: str) -> bool:
+    if not words.isdisjoint(_NAMING_WORDS):
+        edges = _NAMING.sub(b"", edges)
+    if not words.isdisjoint(_PENDING_WORDS) and _RUNNING.search(edges):
+        edges = _FAILURE_COUNT.sub(b"", edges)  # a job can count its failures while it runs
+    for word in words & _TROUBLE_HINTS:
+        if phrase := _TROUBLE_PHRASES.get(word):
+            if phrase.search(edges):
+                return True
         # An edit's result can quote the edit, and that may well be about errors.
-        if word.decode() not in arguments.lower():
+        elif word.decode() not in arguments.lower():
             at = -1
             while (at := edges.find(word, at + 1)) >= 0:
                 found = _AFFIRMED.match(edges, at)

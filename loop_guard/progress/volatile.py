@@ -96,15 +96,10 @@ _ERROR_IDS = _Part(
     blur=_HEX_AS_DIGITS,
 )
 
-# What a wrapper says of the call itself. Matched up to the end of a time that was found above.
-_STAMP = re.compile(
-    rb"""(?:(?:wall|exec|execution|run|response|request|query|search|processing|server|total).?time
-        | timestamp | \bts | elapsed | duration | took | \bin | \bafter | (?:generated|fetched|retrieved).?at
-        | \bdate:\ \w{3},\ 00\ \w{3} | \A\[
-    )(?:_?(?:ms|s|seconds|taken|time))?[\\"':=\ ]{0,12}0[0.,:\ tm-]*+[a-z]{0,12}\Z""",
-    re.VERBOSE,
-)
-_STAMP_BYTES = 64
+_OWN_TIMES = 2
+"""A call's own timing comes before or after its answer, so this many times at each end are taken for it."""
+_STATISTIC = re.compile(rb"\b(?:mean|median|average|avg|p00)(?![a-z])")
+_LABEL_BYTES = 20
 
 
 def steady(text: bytes, *, timed: bool, troubled: bool) -> tuple[bytes, bytes]:
@@ -120,26 +115,33 @@ def steady(text: bytes, *, timed: bool, troubled: bool) -> tuple[bytes, bytes]:
         spans += _ERROR_IDS.at_edges(folded)
     if not spans:
         return text, text
-    spans.sort()
+    spans = _merged(spans)
     bare = _without(text, spans)
     if troubled:
         return bare, bare
-    incidental = [span for span in spans if _is_incidental(folded, *span)]
-    return bare, bare if incidental == spans else _without(text, incidental)
+    times = [span for span in spans if not folded.startswith((b"id", b"0x"), span[0])]
+    content = set(times[_OWN_TIMES:-_OWN_TIMES])
+    for start, end in times[:_OWN_TIMES] + times[-_OWN_TIMES:]:
+        if _STATISTIC.search(folded, max(0, start - _LABEL_BYTES), start):
+            content.add((start, end))
+    return bare, _without(text, [span for span in spans if span not in content]) if content else bare
 
 
-def _is_incidental(folded: bytes, start: int, end: int) -> bool:
-    """An id, an address, or a time near an edge whose label says that it is the call's own."""
-    if folded.startswith((b"id", b"0x"), start):
-        return True
-    near_edge = start < EDGE_BYTES or end > len(folded) - EDGE_BYTES
-    return near_edge and bool(_STAMP.search(folded, max(0, end - _STAMP_BYTES), end))
+def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """In order, and one for each part: "time: 31 ms" is found both by its label and by its unit."""
+    merged: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
 
 
 def _without(text: bytes, spans: list[tuple[int, int]]) -> bytes:
     kept, position = [], 0
     for start, end in spans:
         kept.append(text[position:start].rstrip(b"0123456789."))
-        position = max(position, end)
+        position = end
     kept.append(text[position:])
     return b"".join(kept)

@@ -95,6 +95,7 @@ LISTING = "".join(
     f"def total_{word}(cart):\n    return sum(cart.{word})\n" for word in "abcdefghijklmnopqrst"
 )
 DIRTY = "On branch main\nChanges not staged for commit:\n" + "\tmodified:   src/shop/cart/totals.py\n" * 5
+NO_MATCH = "No documents matched the query. " + "Try other keywords, or remove the filters. " * 3
 SENT = "Письмо успешно отправлено получателю и сохранено в папке «Отправленные»."
 
 STUCK = {
@@ -199,8 +200,46 @@ STUCK = {
             "Created 0 rows, 2 failed in #",
             '{"id": #, "error": "quota"}',
             "Error saving #, as it was deleted",
+            "Patch failed on hunk 1. No changes were applied.",
+            "Recipient address invalid. No email was sent.",
+            "Field title missing, so no ticket was created.",
+            "Validation error on field created_at",
+            '{"ok": 0, "errmsg": "ns missing"}',
+            'Syntax error near "#"',
+            "Query failed on table #",
+            "Error from server: no table #",
+            "Parameter # missing",
+            "Order id # invalid",
+            "400 Invalid id #",
+            "<result>Invalid id #</result>",
+            "❌ Invalid id #",
+            " Invalid id #",
         ]
     },
+    **{
+        f"varied queries, no match, {timing!r}": (batch(NO_MATCH + timing), 7)
+        for timing in [
+            '"latency": #',
+            '"time_ms": #',
+            '"searched_at": "2031-03-04T10:00:07.#Z", "latency_ms": #',
+            "Time: # ms",
+            "(0.# seconds)",
+            "0 rows in set (0.# sec)",
+            "\nreal\t0m0.#s\nuser\t0m0.#s\nsys\t0m0.#s",
+        ]
+    },
+    "varied queries, the same dated rows": (batch("Order of 2031-03-04T10:00:07Z\n" * 20 + "Time: # ms"), 7),
+    **{
+        f"only a note to {name} differs": (
+            lambda n, name=name, result=result: [Call(name, {"id": "a", "note": noise(n)}, result)],
+            5,
+        )
+        for name, result in [("add_to_cart", "Out of stock"), ("update_order", "No change")]
+    },
+    "an error about something that runs": (
+        same_call(lambda n: '{"id":"vm1","state":"running","error":"cannot delete a running instance"}'),
+        5,
+    ),
     "made-up ids, in a contraction": (batch("User # doesn't exist"), 9),
     "made-up ids that it couldn't find": (batch("Couldn't find user #"), 9),
     "endless polling": (same_call(lambda n: '{"status": "running"}'), 40),

@@ -74,6 +74,9 @@ def test_trouble_is_wider_than_failure(result, troubled):
     ("result", "pending"),
     [
         ("Still building", True),
+        ('{"state": "running", "failed": 2}', True),
+        ('{"state": "running", "failed": 2, "error": "disk full"}', False),
+        ('{"state": "running", "error": 409}', False),
         ("Running tests\nFAILED test_total", False),
         ('{"status": "pending", "items": [' + '"one mug", ' * 60 + "]}", False),
     ],
@@ -122,4 +125,20 @@ def test_a_report_of_no_errors_is_no_trouble(result):
     ],
 )
 def test_a_nearby_denial_does_not_hide_trouble(result):
+    assert signs(result).troubled
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "Retrying failed for job 7",
+        "Retrying failed job 7 failed",
+        "Retrying failed job 7. Permission denied.",
+        "Failed job not requeued",
+        "Failed job 7 was not requeued",
+        "Failed job 7 was deleted by someone else",
+        "Nobody restarted failed job 7",
+    ],
+)
+def test_only_a_whole_sentence_names_a_thing_without_trouble(result):
     assert signs(result).troubled

@@ -82,10 +82,15 @@ def test_a_time_is_set_aside_where_two_pieces_meet(before):
         ("[10:00:0#] rows", True),
         ("5 passed in 1m#.5s", True),
         ("request_id=a# <Row at 0x7f#>", True),
+        ("Time: # ms, latency: # ms, rows, time: # ms, took # ms", True),
+        ("pid=# at 10:00:0# req_id=a# rows in #s <Row at 0x7f#>", True),
+        ("real 0m0.#s user 0m0.#s sys 0m0.#s", True),
+        ("took #ms: 09:00:00 10:00:00 11:00:00 12:00:00 13:00:00 (0.# sec)", True),
+        ("That means: # ms", True),
         ("mean: # ms", False),
         ('{"p99_ms": #}', False),
-        ('{"start_time": "2031-01-0#T10:00:00Z"}', False),
-        ("in 5 lanes, best 10:00:0#", False),
+        ("09:00:00 10:00:00 11:00:0# 12:00:00 13:00:00", False),
+        ('{"start_time": "2031-01-0#T10:00:00Z"}' * 5, False),
     ],
 )
 def test_between_calls_only_the_calls_own_times_are_set_aside(spelling, incidental):
