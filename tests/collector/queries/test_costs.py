@@ -27,3 +27,11 @@ def test_a_result_is_resent_by_its_own_agent_until_a_summary(store):
     [result] = run_costs(store, scene.trace_id).resent
     assert (result.step, result.tokens, result.times_sent) == (1, 500, 3)
     assert result.cost_usd == pytest.approx(500 * 3 * 3e-6)
+
+
+def test_a_result_that_the_client_has_dropped_costs_no_more(store):
+    scene = Scene(store)
+    scene.step("read", result="x" * 2000)
+    for fields in ({}, {}, {"prompt_keep": 1}, {}, {}):
+        scene.step("ping", result="", **fields)
+    assert [result.times_sent for result in run_costs(store, scene.trace_id).resent] == [2]
