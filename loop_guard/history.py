@@ -19,7 +19,7 @@ _ROLE_BYTES: dict[Role, bytes] = {
     "reasoning": b"r",
     "other": b"o",
 }
-USER, ASSISTANT, SYSTEM, SUMMARY = b"uasc"
+USER, ASSISTANT, SYSTEM, SUMMARY, REASONING = b"uascr"
 _SPOKEN = b"utca"
 _IS_SPOKEN = bytes(role in _SPOKEN for role in range(256))
 _HEARD = b"ut"

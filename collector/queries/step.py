@@ -18,6 +18,7 @@ from collector.queries.reading import OF_RUN, NotFound, Reading, reading_run
 from collector.queries.run import RunFinding, read_findings
 from collector.queries.spans import MODEL_COLUMNS, TOOL_COLUMNS, TOOL_USES, ModelCall, ToolUse, mark_withheld
 from collector.store import Store
+from loop_guard.history import ASSISTANT, REASONING
 from loop_guard.records import KEY_BYTES
 
 MOST_NEW_MESSAGES = 12
@@ -75,14 +76,13 @@ def step_detail(store: Store, trace_id: str, step: int, max_chars: int = MAX_CHA
             row.pop("reply_key"),
             row.pop("reasoning_key"),
         )
-        # The agent's previous reply comes back as history, and is no news.
-        echo = db.value(
-            f"""SELECT arg_max(reply_key, step) FROM model_spans
+        before = db.value(
+            f"""SELECT arg_max(prompt_added, step) FROM model_spans
             WHERE {OF_RUN} AND agent = $agent AND step BETWEEN 1 AND $step - 1""",
             agent=row["agent"],
             step=step,
         )
-        added = [key for key in added if key != echo]
+        added = added if before is None else _news(added, set(split_keys(before)))
         shown = added[-MOST_NEW_MESSAGES:]
         messages = db.messages([*shown, reply, reasoning])
         exchanges = read_exchanges(db, [step])
@@ -97,6 +97,17 @@ def step_detail(store: Store, trace_id: str, step: int, max_chars: int = MAX_CHA
             tools=[_compared(exchange, earlier, max_chars) for exchange in exchanges],
             findings=read_findings(db, step),
         )
+
+
+def _news(added: list[bytes], before: set[bytes]) -> list[bytes]:
+    """Without the replies that come back as history, and what a sliding window has only moved."""
+    replies = {place for place, key in enumerate(added) if key[0] in (ASSISTANT, REASONING)}
+    last = max(replies, default=0)
+    return [
+        key
+        for place, key in enumerate(added)
+        if place not in replies and (place >= last or key not in before)
+    ]
 
 
 def step_row(db: Reading, step: int, columns: str) -> dict[str, Any]:

@@ -4,10 +4,10 @@ import os
 import time
 
 from msgspec import json
-from xxhash import xxh3_128_digest
 
 from loop_guard import records as r
 from loop_guard.calls import Message, ToolCall, ToolResult
+from loop_guard.history import stored_form
 
 
 class Scene:
@@ -31,10 +31,10 @@ class Scene:
         )
 
     def keep(self, message):
-        body = json.encode(message)
+        key, body = stored_form(message)
         if self.capture:
-            self.add(r.Content, key=xxh3_128_digest(body), body=body)
-        return xxh3_128_digest(body)
+            self.add(r.Content, key=key, body=body)
+        return key
 
     def agent(self, agent, task, **fields):
         self.store.write([r.AgentStarted(self.trace_id, self.project, self.at_us, agent, **fields)])

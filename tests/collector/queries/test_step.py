@@ -2,6 +2,7 @@ import pytest
 
 from collector.queries.reading import NotFound
 from collector.queries.step import step_detail, step_prompt
+from loop_guard.calls import Message
 from tests.support.scenes import Scene, stuck_run
 
 
@@ -15,6 +16,16 @@ def test_a_repeated_step_is_compared_with_the_one_it_repeats(store):
         ("added", "1 failed in 0.1s"),
     ]
     assert [message.role for message in step.new_messages] == ["tool"]
+
+
+def test_what_a_window_has_moved_and_a_reply_in_parts_are_no_news(store):
+    scene = Scene(store)
+    old, part, call, new = (
+        scene.keep(Message(role, text))
+        for role, text in [("user", "old"), ("assistant", "part"), ("assistant", "call"), ("user", "new")]
+    )
+    scene.finish(prompt_added=new + old).finish(prompt_keep=0, prompt_added=old + part + call + new)
+    assert [message.text.text for message in step_detail(store, scene.trace_id, 2).new_messages] == ["new"]
 
 
 def test_a_long_result_keeps_its_start_and_its_end(store):
