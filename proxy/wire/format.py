@@ -111,10 +111,15 @@ def inner_fields(fields: Fields, name: str) -> Fields:
 
 
 def lower_thinking_budget(fields: Fields, name: str, key: str, limit: int) -> None:
-    """Claude refuses a budget that is not below the output limit. A quarter is left for the answer."""
+    """Claude refuses a budget that is not below the output limit.
+
+    Each new value misses the prompt cache, so it falls in few, large steps as the money runs out.
+    """
     settings = inner_fields(fields, name)
-    if key in settings and (number(load(settings[key])) or 0) >= limit:
-        settings[key] = dump(max(LEAST_THINKING_BUDGET, limit * 3 // 4))
+    if key in settings and (budget := number(load(settings[key])) or 0) >= limit:
+        while budget > max(LEAST_THINKING_BUDGET, limit * 3 // 4):  # the rest is for the answer
+            budget //= 4
+        settings[key] = dump(max(LEAST_THINKING_BUDGET, budget))
         fields[name] = join_members(settings)
 
 

@@ -141,7 +141,7 @@ def test_an_error_inside_a_stream():
     assert (reply.finish, reply.error, reply.usage_final) == ("error", "Overloaded", False)
 
 
-@pytest.mark.parametrize(("limit", "budget"), [(9000, 8000), (8000, 6000), (1025, 1024)])
+@pytest.mark.parametrize(("limit", "budget"), [(9000, 8000), (8000, 2000), (3000, 2000), (1025, 1024)])
 def test_the_thinking_budget_stays_under_the_limit(limit, budget):
     fields = {"max_tokens": 128_000, "thinking": {"type": "enabled", "budget_tokens": 8000}}
     body = anthropic.rewrite(Changes(output_limit=limit), **fields)

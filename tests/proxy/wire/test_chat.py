@@ -256,4 +256,4 @@ def test_output_limit(own, read, sent):
 def test_claude_behind_a_gateway_keeps_its_budget_under_the_limit():
     fields = {"model": "anthropic/claude-x", "reasoning": {"max_tokens": 9000}}
     assert chat.request(**fields).least_output_limit == 1025
-    assert chat.rewrite(Changes(output_limit=4000), **fields)["reasoning"] == {"max_tokens": 3000}
+    assert chat.rewrite(Changes(output_limit=4000), **fields)["reasoning"] == {"max_tokens": 2250}
