@@ -60,9 +60,9 @@ def find_actions(reply_text: str) -> tuple[ToolCall, ...]:
     return ()
 
 
-def possible_actions(reply_text: str) -> Iterator[ToolCall]:
+def possible_actions(reply_text: str, code_too: bool = True) -> Iterator[ToolCall]:
     """All that some agent might run. Agents differ on which block or notation counts."""
-    return (call for calls, _ in _by_notation(reply_text) for call in calls)
+    return (call for calls, _ in _by_notation(reply_text, code_too) for call in calls)
 
 
 def confirms(
@@ -83,7 +83,7 @@ def confirms(
     return known_text_agent or gap_s < QUICK_S or (printed and reply_text.lstrip().startswith("```"))
 
 
-def _by_notation(text: str) -> Iterator[tuple[tuple[ToolCall, ...], bool]]:
+def _by_notation(text: str, code_too: bool = True) -> Iterator[tuple[tuple[ToolCall, ...], bool]]:
     """The calls in each notation, the surest first, and whether they are code fences."""
     if "Calling tools:" in text and (call := _in_json(text.partition("Calling tools:")[2])):
         yield (call,), False
@@ -92,7 +92,8 @@ def _by_notation(text: str) -> Iterator[tuple[tuple[ToolCall, ...], bool]]:
     if "Action" in text and (call := _in_react(text)):
         yield (call,), False
     if "```" in text:
-        yield tuple(call for language, code in _fenced(text) if (call := _in_block(language, code))), True
+        blocks = (block for block in _fenced(text) if code_too or block[0] == "json")
+        yield tuple(call for language, code in blocks if (call := _in_block(language, code))), True
 
 
 def _in_json(text: str) -> ToolCall | None:

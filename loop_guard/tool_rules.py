@@ -71,9 +71,14 @@ def _name(tool: str) -> str:
 
 
 def _calls_in(arrival: Arrival, reply: Message) -> list[ToolCall]:
-    """An agent with declared tools may fall back on the text, but only for a tool that it has."""
+    """An agent with declared tools may fall back on the text, but only for a tool that it has.
+
+    Once it has called one properly, code in a fence is advice to its reader.
+    """
     declared = arrival.toolset.specs if arrival.toolset and not arrival.agent.acts_in_text else None
-    in_text = [call for call in possible_actions(reply.text) if not declared or call.name in declared]
+    advises = declared and any(tip.result_keys for tip in arrival.agent.tips)
+    possible = possible_actions(reply.text, code_too=not advises)
+    in_text = [call for call in possible if not declared or call.name in declared]
     return [*reply.calls, *in_text]
 
 

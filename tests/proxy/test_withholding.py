@@ -149,3 +149,14 @@ async def test_an_action_in_text_is_checked_wherever_it_stands(proxy, provider):
     for tool, status in [("bash", 403), ("search", 200)]:
         tools = [{"type": "function", "function": {"name": tool}}]
         assert (await Agent(proxy, fields={"tools": tools}).step()).status == status
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [("Run this:\n```bash\nrm x\n```", 200), ('```json\n{"name": "bash", "arguments": "rm x"}\n```', 403)],
+)
+async def test_after_a_proper_call_a_fence_of_code_is_advice(proxy, provider, text, status):
+    proxy.set_policy('[defaults.tools.bash]\naction = "deny"\narguments = "rm "')
+    provider.play(Turn(calls=[("bash", {"command": "ls"})]), Turn(text))
+    tools = [{"type": "function", "function": {"name": "bash"}}]
+    assert (await Agent(proxy, fields={"tools": tools}).loop()).status == status
