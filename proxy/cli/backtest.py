@@ -53,7 +53,8 @@ def backtest(
         if not report.runs_tried:
             _, known = snapshot.preview("SELECT DISTINCT project FROM runs ORDER BY project", STOPS_SHOWN)
             names = ", ".join(str(name) for (name,) in known) or "none"
-            fail(printable(f'"{project}" has no such runs to replay. Projects in the store: {names}.'))
+            problem = f'"{project}" has no such runs to replay. Pruned runs and those from OTLP do not count.'
+            fail(printable(f"{problem} Projects in the store: {names}."))
     if as_json:
         typer.echo(msgspec.json.format(msgspec.json.encode(_as_json(project, report))).decode())
     else:
