@@ -60,11 +60,14 @@ class ToolResult(Struct, omit_defaults=True, gc=False):
     """The client's own flag."""
 
 
-class Media(Struct, omit_defaults=True, gc=False):
+class Media(Struct, omit_defaults=True, dict=True):
     kind: Literal["image", "audio", "video", "file"]
     size_bytes: int
     """What it takes up in the request body; 0 when it is sent by reference."""
     digest: str
+
+    text_sample = b""
+    """Of an inline file that is text, for the estimate. It is no field, so it is never stored."""
 
 
 class Message(Struct, omit_defaults=True, gc=False):

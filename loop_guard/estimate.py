@@ -88,6 +88,8 @@ _DENSE_FACTOR = 1.3
 
 _MESSAGE_FRAME = 8
 _CALL_FRAME = 32
+_FILE_FRAME = 300
+"""A provider names a file, and says how to cite it."""
 _REQUEST_FRAME = 100
 """Chat templates add a date or a default system prompt."""
 _TOOLS_FRAME = 600
@@ -127,8 +129,8 @@ def text_tokens(text: str) -> int:
     return ceil(_tokens(text.encode(errors="replace"), _LIKELY, _LIKELY_WINDOWS))
 
 
-def _high(data: bytes, model: str) -> int:
-    windows = max(_HIGH_WINDOWS, len(data) // (_WINDOW * _HIGH_SHARE))
+def _high(data: bytes, model: str, least_windows: int = _HIGH_WINDOWS) -> int:
+    windows = max(least_windows, len(data) // (_WINDOW * _HIGH_SHARE))
     tokens = max(_tokens(data, _HIGH, windows) * _MARGIN, len(data) * _LEAST_PER_BYTE)
     return ceil(tokens * _DENSE_FACTOR if _DENSE_MODEL in model else tokens)
 
@@ -136,6 +138,9 @@ def _high(data: bytes, model: str) -> int:
 def _media_tokens(media: Media, model: str) -> int:
     if media.kind == "image":
         return _DEAR_IMAGE_TOKENS if _DEAR_IMAGE_MODEL in model else _IMAGE_TOKENS
+    if sample := media.text_sample:
+        decoded_bytes = media.size_bytes * 3 // 4
+        return _FILE_FRAME + _high(sample, model, least_windows=len(sample)) * decoded_bytes // len(sample)
     by_reference, least, bytes_per_token = _MEDIA[media.kind]
     return least + media.size_bytes // bytes_per_token if media.size_bytes else by_reference
 

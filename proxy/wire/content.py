@@ -6,6 +6,7 @@ from typing import Any, Literal
 from xxhash import xxh3_64_hexdigest
 
 from loop_guard.calls import Media, Splice
+from proxy.wire.files import text_sample
 from proxy.wire.jsontext import canonical
 from proxy.wire.values import Json, mapping, mappings, string
 
@@ -36,6 +37,13 @@ def digest(text: str) -> str:
     return xxh3_64_hexdigest(text.encode())
 
 
+def read_media(kind: MediaKind, data: str, is_inline: bool) -> Media:
+    media = Media(kind, len(data) if is_inline else 0, digest(data))
+    if is_inline and kind == "file":
+        media.text_sample = text_sample(data)
+    return media
+
+
 def _media_of(part: Json, part_type: str) -> Media | None:
     """None for a document that is plain text."""
     source = part.get("source") or part.get(part_type) or part
@@ -44,8 +52,7 @@ def _media_of(part: Json, part_type: str) -> Media | None:
         return None
     inline = next((source[key] for key in _INLINE_KEYS if string(source.get(key))), "")
     link = next((source[key] for key in _LINK_KEYS if string(source.get(key))), "")
-    size_bytes = len(inline or link) if inline or link.startswith("data:") else 0
-    return Media(_MEDIA_KINDS[part_type], size_bytes, digest(inline or link))
+    return read_media(_MEDIA_KINDS[part_type], inline or link, bool(inline) or link.startswith("data:"))
 
 
 def text_slots(parts: list[Any], media: list[Media], nested: bool = False) -> list[Slot]:

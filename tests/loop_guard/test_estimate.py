@@ -6,7 +6,9 @@ import pytest
 
 from loop_guard.calls import Media, Message, ToolCall, ToolResult
 from loop_guard.estimate import message_tokens, request_tokens, text_tokens
+from loop_guard.history import stored_form
 from proxy.wire import endpoint
+from tests.support.wire import ANTHROPIC, CHAT, GEMINI, RESPONSES, Driver
 
 PROSE = "The customer wrote that the parcel had not arrived, so we looked up the order and sent another. "
 dice = random.Random(0)
@@ -100,3 +102,36 @@ def test_every_part_of_a_request_counts(fields):
 def test_an_inline_image_in_a_request_is_not_counted_as_text():
     image = {"type": "image", "source": {"type": "base64", "data": "QUJD" * 250_000}}
     assert whole(messages=[{"role": "user", "content": [image]}]) < 10_000
+
+
+def with_file(path, data, encode=base64.b64encode):
+    data = encode(data).decode()
+    part = {
+        CHAT: {"type": "file", "file": {"file_data": data}},
+        RESPONSES: {"type": "input_file", "file_data": f"data:application/octet-stream;base64,{data}"},
+        ANTHROPIC: {"type": "document", "source": {"type": "base64", "data": data}},
+        GEMINI: {"inlineData": {"mimeType": "text/csv", "data": data}},
+    }[path]
+    return Driver(path).message({"role": "user", "parts" if path == GEMINI else "content": [part]})
+
+
+@pytest.mark.parametrize("path", [CHAT, RESPONSES, ANTHROPIC, GEMINI])
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.encodebytes])
+@pytest.mark.parametrize("kind", ["numbers", "chinese"])
+def test_an_inline_text_file_counts_as_its_text(path, encode, kind):
+    message = with_file(path, (SAMPLES["prose"] * 100 + SAMPLES[kind] * 100).encode(), encode)
+    assert 1 <= message_tokens(message) / (100 * (COUNTS["prose"][1] + COUNTS[kind][1])) <= 1.6
+    assert len(message.media[0].text_sample) < 13_000 and len(stored_form(message)[1]) < 120
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+def test_a_text_file_need_not_be_utf_8(encoding):
+    data = f"année\n{SAMPLES['numbers'] * 20}".encode(encoding)
+    assert message_tokens(with_file(GEMINI, data, base64.urlsafe_b64encode)) > 20 * COUNTS["numbers"][1]
+
+
+@pytest.mark.parametrize(
+    "data", [b"%PDF-1.4\n" + b"0 obj\n" * 25_000, dice.randbytes(150_000)], ids=["pdf", "zip"]
+)
+def test_other_files_count_by_their_size(data):
+    assert message_tokens(with_file(CHAT, data)) == pytest.approx(14_000, abs=20)
