@@ -120,6 +120,12 @@ class Reader(Protocol):
 
     def read_tools(self, tools: Item) -> list[ToolSpec]: ...
 
+    def tools_in_prompt(self, tools: Item, body: bytes = b"") -> Item:
+        """The same list, less definitions that are loaded on demand and that `body` has not loaded."""
+
+    def has_unlisted_tools(self, tools: Item) -> bool:
+        """The list offers a family of tools for the client to run, whose names only the provider knows."""
+
     def read_hosted(self, request: "Request") -> "Hosted":
         """Depends on nothing but the request's tools and model."""
 

@@ -163,8 +163,8 @@ def message_tokens(message: Message, model: str = "") -> int:
 
 def request_tokens(request: Request, messages: Iterable[Message]) -> int:
     """On the safe side. `messages` are the request's items, as read."""
-    model = request.model
-    tokens = _high(bytes(request.system), model) + _high(bytes(request.tools), model)
+    model, tools = request.model, request.reader.tools_in_prompt(request.tools, request.body)
+    tokens = _high(bytes(request.system), model) + _high(bytes(tools), model)
     if request.kind != "embed":
         tokens += _REQUEST_FRAME + (_TOOLS_FRAME if request.tools else 0)
     # What no message holds is counted by its size: a reply's schema, thinking, provider-side tools' results.

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
-from loop_guard.calls import Message, Request, ToolCall, ToolSpec
+from loop_guard.calls import Item, Message, Reader, Request, ToolCall, ToolSpec
 from loop_guard.history import stored_form
 from loop_guard.records import Validation
 from loop_guard.schema_cost import is_cheap
@@ -35,17 +35,26 @@ def _no_fetching(uri: str) -> Any:
     raise LookupError(uri)
 
 
+def _as_message(specs: list[ToolSpec]) -> Message:
+    return Message("other", msgspec.json.encode(specs).decode())
+
+
 class Toolset:
-    def __init__(self, specs: list[ToolSpec]) -> None:
+    def __init__(
+        self, specs: list[ToolSpec], in_prompt: list[ToolSpec] | None = None, has_unlisted: bool = False
+    ) -> None:
         self.specs = {spec.name: spec for spec in specs}
-        self.message = Message("other", msgspec.json.encode(specs).decode())
-        self.key, self.body = stored_form(self.message)
+        whole = _as_message(specs)
+        self.key, self.body = stored_form(whole)
+        self.message = whole if in_prompt is None else _as_message(in_prompt)
+        """The definitions that count as input."""
+        self._names_all = bool(specs) and not has_unlisted
         self._checks: dict[str, Check | None] = {}
 
     def validate(self, name: str, arguments: Any) -> tuple[Validation, str]:
         """The result, and what is wrong with invalid arguments."""
         if name not in self.specs:
-            return ("unknown_tool" if self.specs else "unchecked"), ""
+            return ("unknown_tool" if self._names_all else "unchecked"), ""
         if name not in self._checks:
             self._checks[name] = _compile(self.specs[name].schema)
         check = self._checks[name]
@@ -83,6 +92,12 @@ def _compile(schema: dict[str, Any] | None) -> Check | None:
     return check
 
 
+def _read(reader: Reader, tools: Item) -> Toolset:
+    shown = reader.tools_in_prompt(tools)
+    in_prompt = None if shown is tools else reader.read_tools(shown)
+    return Toolset(reader.read_tools(tools), in_prompt, reader.has_unlisted_tools(tools))
+
+
 class Toolsets:
     def __init__(self, size: int = 256) -> None:
         self._size = size
@@ -92,7 +107,7 @@ class Toolsets:
         if not len(request.tools):
             return None
         digest = xxh3_128_digest(request.tools)
-        toolset = self._known.pop(digest, None) or Toolset(request.reader.read_tools(request.tools))
+        toolset = self._known.pop(digest, None) or _read(request.reader, request.tools)
         self._known[digest] = toolset
         if len(self._known) > self._size:
             del self._known[next(iter(self._known))]

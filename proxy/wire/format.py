@@ -55,6 +55,12 @@ class Format:
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         return []
 
+    def tools_in_prompt(self, tools: Item, body: bytes = b"") -> Item:
+        return tools
+
+    def has_unlisted_tools(self, tools: Item) -> bool:
+        return False
+
     def read_hosted(self, request: Request) -> Hosted:
         return Hosted()
 

@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 from loop_guard.calls import Advisor, CacheWrite, Hosted, Item, Message, Reply, Request, ToolSpec
 from proxy.wire.anthropic import messages, replies
 from proxy.wire.base import Changes, Endpoint, UnreadableError
+from proxy.wire.deferred import in_prompt
 from proxy.wire.format import (
     LEAST_THINKING_BUDGET,
     Edits,
@@ -109,6 +110,14 @@ class Anthropic(Format):
 
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         return [tool_spec(t, t.get("input_schema")) for t in mappings(load(tools)) if string(t.get("name"))]
+
+    def tools_in_prompt(self, tools: Item, body: bytes = b"") -> Item:
+        return in_prompt(tools, body)
+
+    def has_unlisted_tools(self, tools: Item) -> bool:
+        """Such as `browser_toolset_20260801`. Anthropic itself runs the tools of an `mcp_toolset`."""
+        kinds = (string(tool.get("type")) for tool in mappings(load(tools)))
+        return any("_toolset" in kind and not kind.startswith("mcp_") for kind in kinds)
 
     def read_hosted(self, request: Request) -> Hosted:
         hosted = Hosted()

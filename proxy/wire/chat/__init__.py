@@ -8,6 +8,7 @@ from loop_guard.calls import OWN_TEXT, Hosted, Item, Message, Reply, Request, To
 from proxy.wire.base import Changes, Endpoint, UnreadableError
 from proxy.wire.chat import messages, replies
 from proxy.wire.content import edit_content
+from proxy.wire.deferred import in_prompt
 from proxy.wire.format import (
     LEAST_THINKING_BUDGET,
     Edits,
@@ -87,6 +88,10 @@ class Chat(OpenAIFormat):
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         definitions = [mapping(t.get("function") or t.get("custom")) or t for t in mappings(load(tools))]
         return [tool_spec(tool, tool.get("parameters")) for tool in definitions if string(tool.get("name"))]
+
+    def tools_in_prompt(self, tools: Item, body: bytes = b"") -> Item:
+        """Only gateways defer tools in this format, and they need a search tool. Others ignore the mark."""
+        return in_prompt(tools, body) if b"tool_search" in bytes(tools) else tools
 
     def read_hosted(self, request: Request) -> Hosted:
         return Hosted({"preview_searches": 1} if replies.always_searches(request.model) else {})

@@ -103,9 +103,11 @@ class Gemini(GoogleFormat):
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         return schema.read_tools(load(tools))
 
+    def has_unlisted_tools(self, tools: Item) -> bool:
+        return "computeruse" in _kinds_of(tools)
+
     def read_hosted(self, request: Request) -> Hosted:
-        tools = mappings(load(request.tools)) if request.tools else []
-        names = {key.replace("_", "").lower() for tool in tools for key in tool if tool[key] is not None}
+        names = _kinds_of(request.tools)
         return Hosted({unit: 1 for name, unit in _GROUNDINGS.items() if name in names})
 
     def edit_entry(self, entry: Json, splices: Edits) -> None:
@@ -125,6 +127,11 @@ class Gemini(GoogleFormat):
 
     def new_assembler(self) -> Assembler:
         return replies.CandidateAssembler()
+
+
+def _kinds_of(tools: Item) -> set[str]:
+    offered = mappings(load(tools)) if tools else []
+    return {key.replace("_", "").lower() for tool in offered for key in tool if tool[key] is not None}
 
 
 WIRE = Gemini()

@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from loop_guard.calls import Hosted, Item, Message, Reply, Request, ToolSpec
 from proxy.wire.base import Changes, Endpoint
+from proxy.wire.deferred import in_prompt
 from proxy.wire.format import Edits, Fields, Route, highest_limit, lower_limit, model_in_path
 from proxy.wire.framing import write_event
 from proxy.wire.jsontext import ABSENT, Envelope, dump, join_elements, load, opens_with
@@ -79,6 +80,9 @@ class Responses(OpenAIFormat):
 
     def read_tools(self, tools: Item) -> list[ToolSpec]:
         return items.read_tools(load(tools))
+
+    def tools_in_prompt(self, tools: Item, body: bytes = b"") -> Item:
+        return in_prompt(tools, b"", listed_keys=("name", "description"))
 
     def read_hosted(self, request: Request) -> Hosted:
         # With tools from the history, the request's own list is the first entry of another.

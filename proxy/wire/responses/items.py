@@ -127,4 +127,6 @@ def read_tools(tools: Any) -> list[ToolSpec]:
             waiting.append(tool["tools"])
         elif name := string(tool.get("name")) or _BUILT_IN_TOOLS.get(string(tool.get("type"))):
             specs.append(tool_spec(tool | {"name": name}, tool.get("parameters")))
+            if tool.get("type") == "video_read":  # One entry offers both.
+                specs.append(ToolSpec("video_metadata"))
     return specs

@@ -122,6 +122,8 @@ def assert_survives(driver, document):
     assert_typed(wire.read_message(body), Message)
     assert_typed(wire.read_system(body), str)
     assert_typed(wire.read_tools(body), list[ToolSpec])
+    assert_typed(wire.read_tools(wire.tools_in_prompt(body, body)), list[ToolSpec])
+    assert_typed(wire.has_unlisted_tools(body), bool)
     json.loads(wire.edit_item(body, {index: [Splice(1, 3, "…")] for index in (OWN_TEXT, 0, 5)}))
     reader = wire.open_stream(hide_usage=True)
     reader.feed(b"data: %b\n\n" % body * 2)
