@@ -21,8 +21,11 @@ _ADDS = re.compile(
 _SETS = re.compile("update|modify|delete|remove|cancel")
 _LOOKS = re.compile(
     "get|list|read|search|find|fetch|check|lookup|query|view|show|status|details|history|describe"
-    "|calculate|count|validate|preview|keys|input|numbers"
+    "|calculate|count|validate|preview|keys|input|numbers|retrieve|poll|wait|await|inspect|verify|download"
+    "|look|browse|exists|info"
 )
+_LOOKS_IF_FIRST = re.compile("load|track|watch|monitor|estimate|quote|review|summari[sz]e|is|has|can")
+"""Later in a name these are nouns: `create_quote` acts, and `quote_transfer` does not."""
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _TIMEOUT = re.compile(r"timed.out|timeout|deadline.exceeded", re.IGNORECASE)
 
@@ -35,6 +38,8 @@ def _effect(tool: str) -> Literal["", "adds", "sets"]:
     """Told from the name. `add` is arithmetic, `send_keys` types, and `submit` often asks to be repeated."""
     words = [word.lower() for word in _WORD.findall(tool.rpartition("__")[2])]
     if any(map(_LOOKS.fullmatch, words)) or tool in ("add", "submit") or tool.startswith(HANDOFF_PREFIX):
+        return ""
+    if words and _LOOKS_IF_FIRST.fullmatch(words[0]):
         return ""
     if any(map(_SETS.fullmatch, words)):
         return "sets"

@@ -5,7 +5,7 @@ from tests.support.findings import Talk
 ORDER = {"order": 7}
 
 
-@pytest.mark.parametrize("name", ["issue_refund", "mcp__shop__createTicket"])
+@pytest.mark.parametrize("name", ["issue_refund", "mcp__shop__createTicket", "create_quote"])
 @pytest.mark.parametrize(("result", "word"), [("ok", "succeeded"), ("Error: request timed out", "timed out")])
 def test_the_same_action_again(name, result, word):
     talk = Talk()
@@ -47,4 +47,14 @@ def test_a_person_may_ask_for_it_again():
     talk.finish()
     talk.say("Send it once more.")
     talk.use("send_email", ORDER)
+    assert not talk.findings()
+
+
+@pytest.mark.parametrize(
+    "name", ["retrieve_payment_intent", "refunds.retrieve", "wait_for_charge", "trackTransfer"]
+)
+def test_a_look_at_a_payment_is_no_payment(name):
+    talk = Talk()
+    talk.use(name, ORDER, "processing")
+    talk.use(name, ORDER, "succeeded")
     assert not talk.findings()
