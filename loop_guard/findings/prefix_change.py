@@ -30,10 +30,13 @@ class Change(Struct):
     first_entry: int = OUTSIDE
 
 
-def take_prints(arrival: Arrival) -> Prints:
+def opening_places(arrival: Arrival) -> range:
     whole = len(arrival.keys) == len(arrival.history.keys)
-    entries = range(min(OPENING_ENTRIES, len(arrival.keys)) if whole else 0)
-    return {place: _blocks(_text(arrival, place)) for place in (OUTSIDE, *entries)}
+    return range(OUTSIDE, min(OPENING_ENTRIES, len(arrival.keys)) if whole else 0)
+
+
+def take_prints(arrival: Arrival) -> Prints:
+    return {place: _blocks(_text(arrival, place)) for place in opening_places(arrival)}
 
 
 def find_change(arrival: Arrival, before: ModelSpan, prints: Prints) -> Change | None:
@@ -54,13 +57,15 @@ def find_change(arrival: Arrival, before: ModelSpan, prints: Prints) -> Change |
     return _in_text(arrival, keep, "history", where, prints)
 
 
-def _text(arrival: Arrival, place: int) -> str:
+def text_at(arrival: Arrival, place: int) -> str:
     request = arrival.request
     if place == OUTSIDE:
-        text = request.reader.read_system(request.system) if arrival.system_key else ""
-    else:
-        text = arrival.history.message(place).text
-    return text[: BLOCK_CHARS * MOST_BLOCKS]
+        return request.reader.read_system(request.system) if arrival.system_key else ""
+    return arrival.history.message(place).text
+
+
+def _text(arrival: Arrival, place: int) -> str:
+    return text_at(arrival, place)[: BLOCK_CHARS * MOST_BLOCKS]
 
 
 @lru_cache(maxsize=64)

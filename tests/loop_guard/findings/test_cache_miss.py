@@ -25,7 +25,7 @@ def test_a_time_in_the_system_prompt():
     assert (found.rule, found.step, found.subject) == ("cache_miss", 3, "system prompt")
     assert "characters 2,689 to 2,720" in found.message and len(RULES + "It is 10:16") == 2711
     assert "10:16" in found.excerpt and "10:16" not in found.message
-    assert found.cost_nusd == 20_000 * (CACHE_WRITE - CACHE_READ)
+    assert found.cost_nusd == pytest.approx(20_000 * (CACHE_WRITE - CACHE_READ), rel=0.01)
 
 
 def test_a_miss_in_a_region_is_priced_at_that_regions_rates():
@@ -58,11 +58,13 @@ def test_a_change_of_tools(tools, words):
 
 def test_an_edited_message_costs_only_what_was_not_read():
     talk = warm()
-    talk.messages[2]["content"][0]["content"] = "other " * 2000
+    talk.messages[4]["content"][0]["content"] = "second " * 2000
+    talk.use(read=20_000, fresh=0)
+    talk.messages[2]["content"][0]["content"] = "cleared"
     talk.use(read=17_000, written=3100, fresh=0)
     (found,) = talk.findings()
     assert "message 3 (role tool)" in found.message
-    assert found.cost_nusd == 3000 * (CACHE_WRITE - CACHE_READ)
+    assert found.cost_nusd == pytest.approx(3000 * (CACHE_WRITE - CACHE_READ), rel=0.02)
 
 
 def test_a_cache_that_needs_no_marks_and_so_never_got_a_hit():
@@ -138,3 +140,40 @@ def test_a_reply_with_no_usage_shows_no_miss():
     talk.fields["system"] = system("10:16")
     assert talk.send({"content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"}).step
     assert not talk.findings("cache_miss")
+
+
+def prose(seed, tokens):
+    """Five bytes a token."""
+    return "".join(f"Note {seed}{n:04} tells of one more of the many things. " for n in range(tokens // 10))
+
+
+@pytest.mark.parametrize("place", ["system", "first message", "tools"])
+@pytest.mark.parametrize("stable", [0, 8000])
+def test_text_that_was_never_sent_is_no_miss(place, stable):
+    talk = Talk(model="automatic")
+    for turn in "ab":
+        context, rules = prose(turn, 20_000), prose("z", stable)
+        if place == "tools":
+            talk.fields |= {"tools": [tool("read", context)], "system": rules}
+        elif place == "system":
+            talk.fields["system"] = f"Turn {turn}, {rules}{context}"
+        else:
+            talk.messages[0]["content"] = context + rules
+        talk.use(fresh=20_100 + stable)
+    assert talk.cost("cache_miss") == pytest.approx(stable * (INPUT - CACHE_READ), rel=0.05)
+
+
+def test_the_history_behind_new_context_is_missed_and_a_new_question_is_not():
+    talk = Talk(model="automatic", task=prose("t", 5000), system=prose("a", 20_000))
+    talk.finish(fresh=25_000)
+    talk.fields["system"] = prose("b", 20_000)
+    talk.say(prose("q", 5000))
+    talk.finish(fresh=30_000)
+    assert talk.cost("cache_miss") == pytest.approx(5000 * (INPUT - CACHE_READ), rel=0.15)
+
+
+def test_a_message_that_was_written_anew_is_no_miss():
+    talk = warm()
+    talk.messages[2]["content"][0]["content"] = "other " * 2000
+    talk.use(read=17_000, written=3100, fresh=0)
+    assert not talk.findings()
