@@ -8,6 +8,7 @@ from loop_guard import text_actions
 from loop_guard.arrival import Arrival, Result
 from loop_guard.calls import OWN_TEXT, Message, ToolCall, ToolResult
 from loop_guard.estimate import text_tokens
+from loop_guard.grouping.links import is_unique
 from loop_guard.hashes import hash63
 from loop_guard.history import person_text
 from loop_guard.progress import mark
@@ -66,8 +67,7 @@ def _pair(arrival: Arrival, tip: Tip, reply: Message, tail: Tail) -> list[Result
         if arrival.history.keys[entry] in tip.result_keys:
             continue
         for index, given in enumerate(message.results):
-            asked = _asked_for(given, waiting)
-            name = asked.name if asked else given.name
+            asked, name = _asked_for(given, waiting, tip)
             result = Result(entry, index, given.text, name, given.call_id, given.is_error)
             if asked:
                 del waiting[asked.span_id]
@@ -78,12 +78,18 @@ def _pair(arrival: Arrival, tip: Tip, reply: Message, tail: Tail) -> list[Result
     return paired
 
 
-def _asked_for(result: ToolResult, waiting: dict[str, AskedCall]) -> AskedCall | None:
+def _asked_for(result: ToolResult, waiting: dict[str, AskedCall], tip: Tip) -> tuple[AskedCall | None, str]:
+    """The open call that it answers, and the name of its tool."""
     for call in waiting.values():
         if call.call_id == result.call_id and (call.call_id or call.name == result.name):
-            return call
+            return call, call.name
+    if is_unique(result.call_id):  # a tool that runs in the background can answer steps later
+        for call in (call for earlier in tip.agent.tips for call in earlier.span.calls):
+            if call.call_id == result.call_id:
+                return None, call.name
     # Gemini's calls have no ids, and some clients give them new ones: the name and the order decide.
-    return next((call for call in waiting.values() if result.name in ("", call.name)), None)
+    first = next((call for call in waiting.values() if result.name in ("", call.name)), None)
+    return first, first.name if first else result.name
 
 
 def _actions_run(

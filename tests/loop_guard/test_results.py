@@ -37,6 +37,19 @@ def test_a_result_that_is_sent_again_after_errors_has_one_span():
     assert len(s.of(ToolSpan)) == 1
 
 
+def test_a_late_result_is_its_own_tools_and_takes_no_other_calls_place():
+    s = Scripted("[defaults.tools.build]\nmax_result_chars = 100")
+    _, build = s.step([user("go")], Turn(calls=[("build", {})]))
+    history = [user("go"), build, result(build, "Running.")]
+    _, look = s.step(history, LOOK)
+    arrival = s.place([*history, look, result(build, "x" * 999), result(look, "abc")])
+    assert [(r.tool, r.span and r.span.result_chars) for r in arrival.results] == [
+        ("build", None),
+        ("look", 3),
+    ]
+    assert list(arrival.edited) == [4]
+
+
 def test_only_a_person_starts_a_turn():
     s, history = Scripted(), [user("go")]
     reminder = "<system-reminder>Use the todo list.</system-reminder>"
