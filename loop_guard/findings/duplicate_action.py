@@ -22,7 +22,7 @@ _SETS = re.compile("update|modify|delete|remove|cancel")
 _LOOKS = re.compile(
     "get|list|read|search|find|fetch|check|lookup|query|view|show|status|details|history|describe"
     "|calculate|count|validate|preview|keys|input|numbers|retrieve|poll|wait|await|inspect|verify|download"
-    "|look|browse|exists|info"
+    "|look|browse|exists"
 )
 _LOOKS_IF_FIRST = re.compile("load|track|watch|monitor|estimate|quote|review|summari[sz]e|is|has|can")
 """Later in a name these are nouns: `create_quote` acts, and `quote_transfer` does not."""

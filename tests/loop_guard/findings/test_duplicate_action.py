@@ -5,7 +5,7 @@ from tests.support.findings import Talk
 ORDER = {"order": 7}
 
 
-@pytest.mark.parametrize("name", ["issue_refund", "mcp__shop__createTicket", "create_quote"])
+@pytest.mark.parametrize("name", ["issue_refund", "mcp__shop__createTicket", "create_quote", "send_info"])
 @pytest.mark.parametrize(("result", "word"), [("ok", "succeeded"), ("Error: request timed out", "timed out")])
 def test_the_same_action_again(name, result, word):
     talk = Talk()
