@@ -10,7 +10,7 @@ from loop_guard.config.schema import Config, project_name
 from loop_guard.records import Audit, CallStarted, ModelSpan, Record, RunOpened
 from loop_guard.run_ids import is_named, named_trace_id
 
-_STORED = """SELECT trace_id, if(grouped_by = 'import' AND cost_nusd IS NULL, steps, NULL)
+_STORED = """SELECT trace_id, first_us, last_us, grouped_by = 'import' AND cost_nusd IS NULL
     FROM runs WHERE trace_id IN (SELECT unnest(?::VARCHAR[]))"""
 _ID_CHARS = frozenset("0123456789abcdef")
 
@@ -25,8 +25,9 @@ def set_apart(records: Sequence[Record], project: str) -> list[Record]:
     if len(trace_id) != 32 or not _ID_CHARS.issuperset(trace_id):
         raise ValueError("its trace_id is not 32 hexadecimal digits")
     if is_named(trace_id) and opened.grouped_by != "import":
-        # A client that gives the same name again must not land in this run.
-        opened.linked_trace_id, trace_id = trace_id, named_trace_id("", trace_id)
+        # A client that gives the same name again must not land in this run. A name can have had several.
+        name = trace_id if _transcribed(records) else f"{trace_id} {opened.at_us}"
+        opened.linked_trace_id, trace_id = trace_id, named_trace_id("", name)
     opened.grouped_by = "import"
     run: list[Record] = [opened]
     run += [
@@ -42,20 +43,23 @@ def set_apart(records: Sequence[Record], project: str) -> list[Record]:
 def add_runs(store: Store, config: Config, runs: Sequence[Sequence[Record]]) -> list[bool]:
     """Says of each run whether it was new. One that is stored is stored whole, also across a crash.
 
-    An imported run of unknown cost gives way to the same run with a price.
+    A transcript of unknown cost gives way to the same one with a price.
     """
     apart = [set_apart(run, "") for run in runs]
     with FileLock(store.data_dir / "import.lock", mode=0o600):
         store.flush()
         with store.cursor() as db:
             rows = db.execute(_STORED, [[an_id for run in apart for an_id in _ids(run)]]).fetchall()
-        unpriced_steps = {trace_id: steps for trace_id, steps in rows if steps}
-        repriced = {run[0].trace_id for run in apart if _prices(run, unpriced_steps.get(run[0].trace_id))}
+        unpriced = {trace_id for trace_id, _, _, is_unpriced in rows if is_unpriced}
+        repriced = unpriced.intersection(run[0].trace_id for run in apart if _is_priced_transcript(run))
         if repriced:
             store.delete_run(*repriced)
-        stored, added = {trace_id for trace_id, _ in rows} - repriced, []
+        times = {trace_id: range(first_us, last_us + 1) for trace_id, first_us, last_us, _ in rows}
+        stored, added = times.keys() - repriced, []
         for run in apart:
-            added.append(stored.isdisjoint(_ids(run)))
+            own, *origins = _ids(run)
+            is_here = own in stored or any(run[0].at_us in times.get(origin, ()) for origin in origins)
+            added.append(not is_here)
             if added[-1]:
                 stored.add(run[0].trace_id)
                 try:
@@ -71,10 +75,14 @@ def live_only(records: Sequence[Record]) -> Sequence[Record]:
     return [record for record in records if record.trace_id not in imported] if imported else records
 
 
-def _prices(run: list[Record], steps: int | None) -> bool:
-    """Whether the run has just so many steps, each with a price."""
-    costs = [span.cost_nusd for span in run if type(span) is ModelSpan and span.step]
-    return len(costs) == steps and None not in costs
+def _transcribed(records: Sequence[Record]) -> list[ModelSpan]:
+    """The steps of a transcript, which went to no upstream. Its id is a hash of its row."""
+    return [span for span in records if type(span) is ModelSpan and span.step and not span.upstream]
+
+
+def _is_priced_transcript(run: list[Record]) -> bool:
+    costs = [span.cost_nusd for span in _transcribed(run)]
+    return bool(costs) and None not in costs
 
 
 def _ids(run: list[Record]) -> list[str]:

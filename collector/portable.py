@@ -6,9 +6,11 @@ import msgspec
 from msgspec import Raw, structs
 
 from loop_guard.calls import Message
-from loop_guard.records import KEY_BYTES, Content, ModelSpan, Record
+from loop_guard.records import KEY_BYTES, Content, ModelSpan, Pruned, Record
 
 _FIELDS = {kind.__name__: structs.fields(kind) for kind in get_args(Record)}
+_MOST = 10**16
+"""Ten million dollars. Sums of a run's totals must fit 64 bits."""
 _LATEST_US = 253_370_764_800_000_000
 """The start of the year 9999. Past its end there are no dates to show."""
 
@@ -50,4 +52,6 @@ def _record(row: dict[str, Any]) -> Record:
         raise ValueError("its time is out of range")
     if isinstance(record, ModelSpan) and len(record.prompt_added) % KEY_BYTES:
         raise ValueError("its prompt_added is not a list of keys")
+    if isinstance(record, Pruned) and not all(0 <= total < _MOST for total in record.totals.values()):
+        raise ValueError("a total is out of range")
     return record

@@ -152,6 +152,28 @@ async def test_an_export_taken_in_again_is_the_same_and_counts_once(proxy, provi
     assert sorted(run["steps"] for run in await proxy.runs()) == [1, 3, 3]
 
 
+async def test_runs_that_had_one_name_are_all_imported(proxy, tmp_path):
+    exports, there = [], Desk(tmp_path / "there")
+    for model in ("no-price", "mock-model"):
+        agent = Agent(proxy, task=f"With {model}", run="nightly", fields={"model": model})
+        await agent.step()
+        exports.append((await proxy.command("export"))[1])
+        await proxy.api(f"/api/runs/{agent.trace_id}", "DELETE")
+    await Agent(proxy, run="nightly").step()
+    (tmp_path / "runs.jsonl").write_text("".join(exports))
+    assert "Imported 2 runs" in (await proxy.command("import", tmp_path / "runs.jsonl"))[1]
+    for export_text in exports:
+        there.take_in(export_text)
+    assert there.sql("SELECT count(*) FROM runs") == [(2,)]
+
+
+@pytest.mark.parametrize("total", [-1, 2**63 - 1])
+def test_a_total_that_no_run_can_have_is_a_bad_row(tmp_path, total):
+    head = {"trace_id": "a" * 32, "project": "p", "at_us": 1}
+    row = head | {"records": [head | {"type": "Pruned", "totals": {"model_calls": total}}]}
+    assert "a total is out of range" in Desk(tmp_path).take_in(row).stderr
+
+
 async def test_a_run_that_came_by_otlp_keeps_its_tokens(proxy, tmp_path):
     await otlp.report(proxy, otlp.span(1), otlp.chat(2, tokens=(700, 30), parent=1))
     file, there = tmp_path / "runs.jsonl", Desk(tmp_path / "there")
