@@ -31,11 +31,11 @@ class ResentResult:
 
 @dataclass
 class _Prompt:
-    """An agent's running totals, and each of its messages with the totals from when it came."""
+    """An agent's running totals, and each of its messages with its place and the totals when it came."""
 
     calls: int = 0
     token_nusd: float = 0
-    messages: list[tuple[bytes, int, float]] = field(default_factory=list)
+    messages: list[tuple[int, bytes, int, float]] = field(default_factory=list)
 
 
 def dearest_results(db: Reading) -> list[ResentResult]:
@@ -60,18 +60,17 @@ def _carried(db: Reading) -> tuple[Counter[bytes], dict[bytes, float]]:
     prompts = defaultdict[int, _Prompt](_Prompt)
 
     def drop(prompt: _Prompt, keep: int) -> None:
-        for key, calls, nusd in prompt.messages[keep:]:
+        while prompt.messages and prompt.messages[-1][0] >= keep:
+            _, key, calls, nusd = prompt.messages.pop()
             times[key] += prompt.calls - calls
             token_nusd[key] += prompt.token_nusd - nusd
-        del prompt.messages[keep:]
 
     for agent, keep, added, compacted, nusd in db.rows(_CALLS):
         prompt = prompts[agent]
-        if compacted or keep != len(prompt.messages):
-            # A provider that has compacted a history no longer bills what the client goes on sending.
-            drop(prompt, 0 if compacted else keep)
-            prompt.messages += [(b"", 0, 0)] * (keep - len(prompt.messages))
-        prompt.messages += [(key, prompt.calls, prompt.token_nusd) for key in split_keys(added)]
+        # A provider that has compacted a history no longer bills what the client goes on sending.
+        drop(prompt, 0 if compacted else keep)
+        for place, key in enumerate(split_keys(added), keep):
+            prompt.messages.append((place, key, prompt.calls, prompt.token_nusd))
         prompt.calls += 1
         prompt.token_nusd += nusd
     for prompt in prompts.values():
