@@ -18,8 +18,6 @@ MAX_DROPPED = 2
 LARGE_CHARS = 4000
 LARGE_KEPT = 4
 """How many of a client's own texts of that size are remembered, in case it replaces them."""
-SURE_SHARE, SURE_CHARS = 2 / 3, 6
-"""A text has counted for that share of the best guess, or for a token in so many characters if less."""
 OTHER_TOKENIZER = 1.35
 
 
@@ -32,7 +30,7 @@ def estimate_input(arrival: Arrival) -> None:
     if tip is None or entries is None:
         arrival.input_tokens = _afresh(arrival)
         return
-    counted = tip.span.input_tokens - tip.resume.earlier_passes + tip.span.output_tokens
+    counted = tip.span.input_tokens - tip.resume.other_passes + tip.span.output_tokens
     if tip.agent.large_texts:
         counted = max(0, counted - _gone(arrival, tip))
     added = _read(arrival, entries)
@@ -74,7 +72,7 @@ def _read_system(arrival: Arrival) -> Message:
 
 def _remember(arrival: Arrival, key: bytes, text: str) -> None:
     if len(text) > LARGE_CHARS:
-        newest = key, min(int(estimate.text_tokens(text) * SURE_SHARE), len(text) // SURE_CHARS)
+        newest = key, len(text.split())  # no tokenizer makes less than a token of a word
         arrival.agent.large_texts = (*arrival.agent.large_texts[1 - LARGE_KEPT :], newest)
 
 
@@ -93,7 +91,8 @@ def _new_tools(toolset: Toolset, tip: Tip) -> Message:
     if before is None or before.key != tip.span.tools_key:
         return toolset.message
     new = [spec for name, spec in toolset.specs.items() if before.specs.get(name) != spec]
-    return Message("other", msgspec.json.encode(new).decode())
+    # The toolset's own message leaves out those that are loaded on demand.
+    return Message("other", min(msgspec.json.encode(new).decode(), toolset.message.text, key=len))
 
 
 def _new_entries(arrival: Arrival, tip: Tip) -> list[int] | None:

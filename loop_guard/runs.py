@@ -49,8 +49,8 @@ class Resume(Struct, array_like=True, gc=False):
     """Of the last user text that came in the middle of the agent's work."""
     media: bool = False
     """The history holds images or sound, which some models price above text."""
-    earlier_passes: int = 0
-    """Input tokens of all that the provider billed before the pass that wrote the reply."""
+    other_passes: int = 0
+    """When the provider billed several passes: the input tokens of all but the longest."""
 
 
 _decode_resume = msgspec.msgpack.Decoder(Resume).decode

@@ -106,7 +106,7 @@ def left_by(
                 loose.append(stem_link(asker, prefix_link(project, said[:-1]), whole))
     resume = Resume(len(loose), asker.setting, whole, hash63(text), len(text), aside, media)
     if reply.parts:
-        resume.earlier_passes = sum(usage.input_tokens for _, usage in reply.parts[:-1])
+        resume.other_passes = sum(sorted(usage.input_tokens for _, usage in reply.parts)[:-1])
     return (*loose, *sure), _encode(resume)
 
 

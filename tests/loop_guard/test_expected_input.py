@@ -34,11 +34,14 @@ def test_nor_does_it_when_only_what_is_new_is_sent(s):
 
 
 @pytest.mark.parametrize("role", ["user", "system"])
-def test_a_text_that_was_replaced_is_taken_off_but_never_too_much(s, role):
+@pytest.mark.parametrize(
+    ("text", "left"), [("word " * 8000, 2000), (f"{'-' * 300}\n" * 500, 9500)], ids=["words", "rules"]
+)
+def test_a_text_that_was_replaced_is_taken_off_but_never_too_much(s, role, text, left):
     kept = [user("A question.")]
-    _, reply = s.step([{"role": role, "content": LONG}, *kept], LOOK)
+    _, reply = s.step([{"role": role, "content": text}, *kept], LOOK)
     second = s.place([{"role": role, "content": "Short."}, *kept, reply, result(reply)])
-    assert 100 < second.input_tokens < 5_000
+    assert left < second.input_tokens < left + 100
 
 
 def test_a_tool_that_is_added_counts_alone(s):
@@ -50,12 +53,12 @@ def test_a_tool_that_is_added_counts_alone(s):
     assert 10_100 < s.place(body).input_tokens < 10_400
 
 
-def test_of_several_passes_only_the_last_is_the_prompt(s):
+def test_of_several_passes_only_the_longest_is_the_prompt(s):
     first = s.place({"model": MODEL, "messages": [user(LONG)]}, "anthropic")
     s.admit(first)
     reply = WORDINGS["anthropic"](Turn("Done."), {"model": MODEL})[0]
     one = {"input_tokens": 10_000, "output_tokens": 10}
-    s.answer(first, reply | {"usage": one | {"iterations": [one] * 3}})
+    s.answer(first, reply | {"usage": one | {"iterations": [one, one, one | {"input_tokens": 500}]}})
     s.restart()
     history = [user(LONG), {"role": "assistant", "content": "Done."}, user("More.")]
     assert 10_000 < s.place({"model": MODEL, "messages": history}, "anthropic").input_tokens < 10_100
