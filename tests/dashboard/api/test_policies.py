@@ -18,6 +18,14 @@ def test_total_needs_no_brackets(client, policy_file):
     assert "total" not in policy_file.config.projects
 
 
+def test_a_project_of_that_name_comes_first(client, store, policy_file):
+    Scene(store, project="total").finish()
+    client.patch("/api/policies/total", json={"changes": {"daily_budget_usd": 9}})
+    assert (
+        policy_file.config.policy("total").daily_budget_usd == 9 != policy_file.config.total.daily_budget_usd
+    )
+
+
 def test_a_change_of_defaults_is_tried_on_the_projects_that_it_reaches(client, store, policy_file):
     for project in ("p", "other"):
         Scene(store, project=project).finish()
