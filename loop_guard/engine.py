@@ -18,7 +18,7 @@ from loop_guard.grouping.live import LiveRuns
 from loop_guard.grouping.search import Archive, Caller, Missing, Search
 from loop_guard.guards.no_progress import NUDGE
 from loop_guard.guards.verdict import Verdict
-from loop_guard.intake import Intake, note_history
+from loop_guard.intake import Intake
 from loop_guard.prices import PriceBook
 from loop_guard.records import CallStarted, Event, EventKind, Record, RunOpened
 from loop_guard.run_ids import tightened
@@ -116,9 +116,6 @@ class Engine:
         assert hold is not None
         if arrival.incoming.kind != "unmetered":
             run.lift_stop(arrival.agent, arrival.at_us)
-            if arrival.agent.history_pruned:
-                arrival.agent.history_pruned = False
-                note_history(arrival)
             started = CallStarted(
                 run.trace_id, run.project, arrival.at_us, arrival.span_id, arrival.agent.number, arrival.model
             )

@@ -82,7 +82,8 @@ class Intake:
         self._live.forget_retry(agent)
         read_tail(arrival)
         self._note_results(arrival)
-        _note_content(arrival)
+        (note_history if agent.history_pruned else _note_content)(arrival)
+        agent.history_pruned = False
         estimate_input(arrival)
         return arrival
 

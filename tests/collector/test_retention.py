@@ -125,11 +125,17 @@ def test_content_that_comes_with_no_span_is_pruned_again(store):
     assert texts(store) == ["new", "shared"]
 
 
-async def test_a_run_that_returns_has_its_history_stored_again(proxy):
+@pytest.mark.parametrize("refused_first", [False, True])
+async def test_a_run_that_returns_has_its_history_stored_again(proxy, refused_first):
     agent = Agent(proxy, task="The first task.")
     await agent.step()
     proxy.server.store.prune(Retention(content_days=1), 2**62)
     await proxy.restart()
     agent.say("More.")
+    if refused_first:
+        proxy.set_policy("[defaults]\nmax_steps = 1")
+        assert (await agent.step()).status == 403
+        proxy.set_policy("")
+        await proxy.restart()
     await agent.step()
     assert b"The first task." in (await proxy.api(f"/api/runs/{agent.trace_id}/handoff")).body
