@@ -249,6 +249,7 @@ class _Replay:
             self._report.unread_replies += in_text or any(rule.arguments for rule in rules)
         elif in_text:
             calls = list(possible_actions(reply.text))
+        tool_rules.note_groups(self._run.tools_used, calls, span.step)
         used_before = (name for name, step in self._run.tools_used.items() if step < span.step)
         ruling = tool_rules.rule_on(self._policy, calls, used_before)
         if ruling and ruling.action == "deny":

@@ -49,6 +49,17 @@ class ToolCall(Struct, omit_defaults=True, gc=False):
     arguments: str
     """JSON text, or the plain input of a free-form tool."""
     id: str = ""
+    group: str = ""
+    """The namespace, toolset or server that the tool belongs to."""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.group}.{self.name}" if self.group else self.name
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All that a policy can know the tool by."""
+        return (self.full_name, self.group, self.name) if self.group else (self.name,)
 
 
 class ToolResult(Struct, omit_defaults=True, gc=False):
@@ -90,6 +101,11 @@ class ToolSpec(Struct, omit_defaults=True):
     description: str = ""
     schema: dict[str, Any] | None = None
     """Standard JSON Schema for the arguments."""
+    group: str = ""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.group}.{self.name}" if self.group else self.name
 
 
 class Splice(Struct, frozen=True, gc=False):
@@ -152,6 +168,8 @@ class Request(Struct, kw_only=True):
     choices: int = 1
     continues: str = ""
     """The id of the reply that this request goes on from; `items` then holds only what is new."""
+    resumes: str = ""
+    """One of the `refs` of a reply that the model is to go on writing; `items` is as it was then."""
     conversation: str = ""
     """The id of a history that the provider keeps; `items` then holds only what is new."""
     service_tier: str = ""

@@ -5,6 +5,7 @@ from itertools import compress, count
 from operator import ne
 
 import msgspec
+from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from loop_guard.calls import Entries, Message, Request, Role
@@ -29,9 +30,16 @@ _encode = msgspec.json.Encoder().encode
 
 
 def stored_form(message: Message) -> tuple[bytes, bytes]:
-    """Content key and body. The key's first byte is the role, so a history's shape needs no decoding."""
-    body = _encode(message)
-    return _ROLE_BYTES[message.role] + xxh3_128_digest(body)[1:], body
+    """Content key and body. The key's first byte is the role, so a history's shape needs no decoding.
+
+    The key leaves out the groups of calls, which some clients drop when they echo a reply.
+    """
+    body = hashed = _encode(message)
+    for call in message.calls:
+        if call.group:
+            hashed = _encode(replace(message, calls=tuple(replace(one, group="") for one in message.calls)))
+            break
+    return _ROLE_BYTES[message.role] + xxh3_128_digest(hashed)[1:], body
 
 
 def spoken(keys: list[bytes]) -> list[bytes]:

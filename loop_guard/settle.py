@@ -166,7 +166,9 @@ def _read_reply(settled: Settled, arrival: Arrival, reply: Reply) -> None:
     asked = []
     for position, call in enumerate(reply.message.calls):
         arguments = parse_arguments(call)
-        validation, problem = toolset.validate(call.name, arguments) if toolset else ("unchecked", "")
+        validation, problem = (
+            toolset.validate(call.name, arguments, call.group) if toolset else ("unchecked", "")
+        )
         asked.append(AskedCall(new_span_id(), call.name, call.id, validation))
         if problem:
             settled.argument_errors[position] = problem
@@ -183,6 +185,7 @@ def _count_step(span: ModelSpan, arrival: Arrival, reply: Reply) -> None:
     if arrival.new_turn and agent.kind not in ("sub", "side"):
         span.turn = run.turns + 1
     if message.calls:
+        tool_rules.note_groups(run.tools_used, message.calls, span.step)
         span.continues = not [call for call in message.calls if call.name.startswith(LAST_WORDS)]
     elif agent.acts_in_text:
         actions = text_actions.find_actions(message.text)

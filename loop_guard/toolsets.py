@@ -43,7 +43,11 @@ class Toolset:
     def __init__(
         self, specs: list[ToolSpec], in_prompt: list[ToolSpec] | None = None, has_unlisted: bool = False
     ) -> None:
-        self.specs = {spec.name: spec for spec in specs}
+        self.specs = {spec.full_name: spec for spec in specs}
+        self.by_name: dict[str, list[ToolSpec]] = {}
+        """Several groups can have a tool of one name."""
+        for spec in self.specs.values():
+            self.by_name.setdefault(spec.name, []).append(spec)
         whole = _as_message(specs)
         self.key, self.body = stored_form(whole)
         self.message = whole if in_prompt is None else _as_message(in_prompt)
@@ -51,10 +55,16 @@ class Toolset:
         self._names_all = bool(specs) and not has_unlisted
         self._checks: dict[str, Check | None] = {}
 
-    def validate(self, name: str, arguments: Any) -> tuple[Validation, str]:
+    def validate(self, name: str, arguments: Any, group: str = "") -> tuple[Validation, str]:
         """The result, and what is wrong with invalid arguments."""
+        alike = self.by_name.get(name, ())
+        name = f"{group}.{name}" if group else name
         if name not in self.specs:
-            return ("unknown_tool" if self._names_all else "unchecked"), ""
+            if not self._names_all or len(alike) > 1:
+                return "unchecked", ""
+            if not alike:
+                return "unknown_tool", ""
+            name = alike[0].full_name  # a gateway can drop a group, or add one
         if name not in self._checks:
             self._checks[name] = _compile(self.specs[name].schema)
         check = self._checks[name]

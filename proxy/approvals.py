@@ -196,7 +196,7 @@ class Approvals:
             trace_id=run.trace_id,
             project=run.project,
             step=run.steps,
-            calls=[ToolCall(call.name, masked(call.arguments, credentials)) for call in ruling.calls],
+            calls=[ToolCall(call.full_name, masked(call.arguments, credentials)) for call in ruling.calls],
             reason=ruling.reason,
             since_us=since_us,
             deadline_us=since_us + int(timeout_s * 1e6),

@@ -54,6 +54,7 @@ def on_rest(arrival: Arrival, settled: Settled | None) -> Notices:
     if sent is None or sent.steps < (1 if sent.told else LEAST_STEPS):
         return ()
     used = {*arrival.run.tools_used, *(call.name for call in (settled.span.calls if settled else ()))}
+    used |= {name for name, spec in sent.toolset.specs.items() if spec.name in used}
     unused = sorted(sent.tokens.keys() - used, key=lambda name: (-sent.tokens[name], name))
     tokens = sum(sent.tokens[name] for name in unused)
     if tokens < LEAST_TOKENS or tokens * sent.steps < sent.input_tokens * LEAST_SHARE:

@@ -63,13 +63,13 @@ def nonzero(**counts: int) -> dict[str, int] | None:
     return {unit: amount for unit, amount in counts.items() if amount} if any(counts.values()) else None
 
 
-def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:
+def tool_call(name: Any, arguments: Any, call_id: Any, group: Any = "") -> ToolCall:
     """Arguments come as JSON text or as an object, and clients write them anew when they echo a call."""
     if type(arguments) is str and arguments:
         text = _respelled_lately(arguments) if len(arguments) < _SHORT_CHARS else _respelled(arguments)
     else:
         text = canonical(arguments) if arguments else "{}"
-    return ToolCall(string(name), text, string(call_id))
+    return ToolCall(string(name), text, string(call_id), short(group) if group else "")
 
 
 def _respelled(arguments: str) -> str:

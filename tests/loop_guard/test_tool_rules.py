@@ -86,3 +86,29 @@ def test_a_reason_stays_short_whatever_the_model_calls():
 def test_keys_that_can_withhold_nothing_leave_replies_streaming():
     assert not enforced(policy("a = { action = 'allow', labels = ['private'], max_result_chars = 9 }"))
     assert enforced(policy("a.labels = ['outbound']"))
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ({"crm": "deny"}, "deny"),
+        ({"cr*": "deny"}, "deny"),
+        ({"crm.get": "approve"}, "approve"),
+        ({"billing": "deny", "billing.get": "deny"}, "allow"),
+        ({"crm": "deny", "get": "allow"}, "deny"),
+        ({"c*": "deny", "get": "allow"}, "deny"),
+        ({"crm.*": "approve", "get": "allow"}, "approve"),
+        ({"crm": "allow", "g*": "deny"}, "deny"),
+        ({"crm": "allow", "crm.g*": "deny"}, "deny"),
+        ({"crm": "deny", "get": "deny", "crm.get": "allow"}, "allow"),
+        ({"*et": "deny", "get": "allow"}, "allow"),
+        ({"*": "deny"}, "deny"),
+        ({"*": "deny", "get": "allow"}, "allow"),
+        ({"*": "deny", "crm": "allow"}, "allow"),
+    ],
+)
+def test_a_tool_in_a_group_is_ruled_by_each_of_its_names(rules, expected):
+    written = policy("\n".join(f"'{name}'.action = '{does}'" for name, does in rules.items()))
+    ruling = rule_on(written, [ToolCall("get", "{}", group="crm")], ())
+    assert (ruling.action if ruling else "allow") == expected
+    assert ruling is None or "`crm.get`" in ruling.reason

@@ -22,11 +22,11 @@ def read_message(role_word: str, content: Any) -> Message:
         kind = block.get("type")
         if kind == "tool_result":
             text = read_content(block.get("content"), media)
-            results.append(
-                ToolResult(text, string(block.get("tool_use_id")), "", bool(block.get("is_error")))
-            )
+            failed = bool(block.get("is_error")) or block.get("status") == "failed"
+            results.append(ToolResult(text, string(block.get("tool_use_id")), "", failed))
         elif kind == "tool_use":
-            calls.append(tool_call(block.get("name"), block.get("input"), block.get("id")))
+            group = block.get("toolset_name")
+            calls.append(tool_call(block.get("name"), block.get("input"), block.get("id"), group))
         elif kind == "compaction":
             summary = string(block.get("content"))
         elif kind not in _THINKING:

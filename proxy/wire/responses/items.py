@@ -6,7 +6,8 @@ from loop_guard.calls import OWN_TEXT, Media, Message, Role, ToolCall, ToolResul
 from proxy.wire.content import Slot, digest, edit_content, edit_slots, read_content, slot_text
 from proxy.wire.format import Edits
 from proxy.wire.responses.hosted import in_container
-from proxy.wire.values import Json, mapping, mappings, string, tool_call, tool_spec
+from proxy.wire.responses.offered import definitions
+from proxy.wire.values import Json, mapping, mappings, short, string, tool_call
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -62,9 +63,10 @@ def _runs_on_server(item: Json) -> bool:
 
 def _read_call(item: Json, kind: str) -> ToolCall | None:
     if kind == "function_call":
-        return tool_call(item.get("name"), item.get("arguments"), item.get("call_id"))
+        return tool_call(item.get("name"), item.get("arguments"), item.get("call_id"), item.get("namespace"))
     if kind == "custom_tool_call":
-        return ToolCall(string(item.get("name")), string(item.get("input")), string(item.get("call_id")))
+        name, group = string(item.get("name")), short(item.get("namespace"))
+        return ToolCall(name, string(item.get("input")), string(item.get("call_id")), group)
     if kind not in _BUILT_IN_CALLS or _runs_on_server(item):
         return None
     arguments = next((item[key] for key in _ARGUMENT_KEYS if item.get(key)), None)
@@ -115,18 +117,11 @@ def edit_item(item: Json, splices: Edits) -> None:
 
 
 def read_tools(tools: Any) -> list[ToolSpec]:
-    """Tools come in lists, in namespaces and in items of the history, nested in one another."""
-    specs, waiting = [], [tools]
-    while waiting:
-        tool = waiting.pop()
-        if type(tool) is list:
-            waiting += reversed(tool)
-        elif type(tool) is not dict:
-            continue
-        elif type(tool.get("tools")) is list:
-            waiting.append(tool["tools"])
-        elif name := string(tool.get("name")) or _BUILT_IN_TOOLS.get(string(tool.get("type"))):
-            specs.append(tool_spec(tool | {"name": name}, tool.get("parameters")))
+    specs = []
+    for group, tool in definitions(tools):
+        if name := string(tool.get("name")) or _BUILT_IN_TOOLS.get(string(tool.get("type"))):
+            schema = mapping(tool.get("parameters")) or None
+            specs.append(ToolSpec(name, string(tool.get("description")), schema, group))
             if tool.get("type") == "video_read":  # One entry offers both.
                 specs.append(ToolSpec("video_metadata"))
     return specs
