@@ -93,7 +93,8 @@ class Message(Struct, omit_defaults=True, gc=False):
     media: tuple[Media, ...] = ()
     """Those inside tool results too."""
     ref: str = ""
-    """Set when the entry stands for an earlier reply's item: a reference to it, or a compaction."""
+    """Set when the entry stands for an earlier reply's item: a reference to it, or a compaction.
+    With role `other`, the id of a call that the provider ran, whose output follows like a result."""
 
 
 class ToolSpec(Struct, omit_defaults=True):

@@ -20,7 +20,9 @@ _ROLE_BYTES: dict[Role, bytes] = {
     "reasoning": b"r",
     "other": b"o",
 }
-USER, ASSISTANT, SYSTEM, SUMMARY, REASONING = b"uascr"
+USER, ASSISTANT, SYSTEM, SUMMARY, REASONING, OTHER = b"uascro"
+_MOST_LOOKED_BACK = 64
+"""Entries between a call that the provider ran and its output."""
 _SPOKEN = b"utca"
 _IS_SPOKEN = bytes(role in _SPOKEN for role in range(256))
 _HEARD = b"ut"
@@ -93,8 +95,24 @@ class History:
     def message(self, index: int) -> Message:
         message = self._messages.get(index)
         if message is None:
-            message = self._messages[index] = self.request.reader.read_message(self.request.items[index])
+            message = self.request.reader.read_message(self.request.items[index])
+            if message.results and self._is_providers(index, message.results[0].call_id):
+                message = Message("other", message.results[0].text)
+            self._messages[index] = message
         return message
+
+    def _is_providers(self, index: int, call_id: str) -> bool:
+        """Whether what reads as a result is part of a reply: the output of a call that the provider ran."""
+        keys = self.keys
+        if index < len(keys):
+            return keys[index][0] == OTHER
+        for earlier in range(len(keys) - 1, max(-1, index - _MOST_LOOKED_BACK), -1):
+            role = keys[earlier][0]
+            if role in _HEARD:
+                break
+            if role == OTHER and call_id and self.message(earlier).ref == call_id:
+                return True
+        return False
 
     def stored(self, index: int) -> tuple[bytes, bytes]:
         form = self._stored.get(index)

@@ -46,6 +46,8 @@ def read_item(item: Json) -> Message:
         return Message("tool", "", (), (result,), tuple(media))
     if call := _read_call(item, kind):
         return Message("assistant", "", (call,))
+    if kind == "shell_call":  # A hosted one. Nothing in its output tells that it is the provider's.
+        return Message("other", ref=string(item.get("call_id")))
     if kind == "reasoning":
         return Message("reasoning")
     if kind in ("compaction", "compaction_summary"):
