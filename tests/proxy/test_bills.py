@@ -116,6 +116,11 @@ BILLS = {
         LITE + 0.045,
         EXACT,
     ),
+    "a partner's search": (
+        gemini("gemini-2.5-flash-lite", tools({"exaAiSearch": {}}), webSearchQueries=["a"]),
+        LITE,
+        ESTIMATE,
+    ),
     "maps": (gemini(groundingChunks=PLACES, retrievalQueries=["a", "b"]), FLASH + 0.028, ESTIMATE),
     "older maps": (
         gemini("gemini-2.5-flash-lite", groundingChunks=PLACES, webSearchQueries=["a"]),
@@ -251,6 +256,9 @@ def test_a_regional_host_is_charged_and_held_at_its_premium(url, call, factor):
 
 
 ADVISOR = {"type": "advisor_20260301", "model": "claude-fable-5", "max_tokens": 1000, "max_uses": 2}
+SVG = {"type": "image_generation", "output_format": "svg"}
+ADDED = {"type": "additional_tools"} | tools("web_search")
+UPDATE = {"type": "configuration_update", "tools": {"replace": [{"definition": {"type": "web_search"}}]}}
 FOR_AN_HOUR = {"type": "ephemeral", "ttl": "1h"}
 MARKED = [{"role": "user", "content": [{"type": "input_text", "prompt_cache_breakpoint": {"ttl": "12h"}}]}]
 
@@ -275,6 +283,10 @@ MARKED = [{"role": "user", "content": [{"type": "input_text", "prompt_cache_brea
         (responses("gpt-6.2-sol", {"input": MARKED}), 5, 10, 0),
         (responses(asks=tools("web_search", "file_search") | {"max_tool_calls": 3}), 1.25, 10, 0.0375),
         (responses(asks=tools("image_generation")), 1.25, 10, 6240 * 30e-6),
+        (responses(asks=tools(SVG)), 2.5, 10, 6240 * 30e-6 + 0.16),
+        (responses(asks=tools(SVG | {"svg": {"model": "gpt-5-pro"}})), 16.25, 10, 6240 * 30e-6 + 1.92),
+        (responses(asks={"input": [ADDED, *HELLO]}), 1.25, 10, 0.01),
+        (responses(asks={"input": [UPDATE, *HELLO]}), 1.25, 10, 0.01),
         (
             responses(asks=tools({"type": "code_interpreter", "container": {"memory_limit": "64g"}})),
             1.25,
@@ -322,6 +334,12 @@ def test_a_stop_says_what_the_provider_s_tools_count_for():
 def test_an_advisor_with_no_price_is_refused_under_a_budget():
     till = Till()
     verdict = till.admit(till.arrival(claude(asks=tools(ADVISOR | {"model": "new-one"}))))
+    assert '"new-one" has no price' in verdict.message
+
+
+def test_an_svg_author_with_no_price_is_refused_under_a_budget():
+    till = Till()
+    verdict = till.admit(till.arrival(responses(asks=tools(SVG | {"svg": {"model": "new-one"}}))))
     assert '"new-one" has no price' in verdict.message
 
 

@@ -38,6 +38,7 @@ class _Body(Struct):
 
 _BODY = Envelope(_Body)
 _ADDED_TOOLS, _FOUND_TOOLS = b'"additional_tools"', b'"tool_search_output"'
+_UPDATE = b'"configuration_update"'
 _CACHE_MARK = b'"prompt_cache_breakpoint"'
 _LONG_TTL = re.compile(_CACHE_MARK + rb'\s*:\s*\{[^{}]{0,200}?"ttl"\s*:\s*"12h"')
 
@@ -71,7 +72,7 @@ class Responses(OpenAIFormat):
         )
 
     def gist(self, entries: bytes) -> object:
-        if _ADDED_TOOLS in entries or _FOUND_TOOLS in entries:
+        if _ADDED_TOOLS in entries or _FOUND_TOOLS in entries or _UPDATE in entries:
             return entries
         return _asks_for_long_cache(entries, None) or None
 
@@ -85,11 +86,7 @@ class Responses(OpenAIFormat):
         return in_prompt(tools, b"", listed_keys=("name", "description"))
 
     def read_hosted(self, request: Request) -> Hosted:
-        # With tools from the history, the request's own list is the first entry of another.
-        tools = load(request.tools) if request.tools else None
-        return hosted.read_offered(
-            tools[0] if type(tools) is list and tools and type(tools[0]) is list else tools
-        )
+        return hosted.read_offered(load(request.tools) if request.tools else None, request.model)
 
     def edit_entry(self, entry: Json, splices: Edits) -> None:
         items.edit_item(entry, splices)
@@ -131,19 +128,19 @@ def _asks_for_long_cache(body: bytes, options: Any) -> bool:
 
 
 def _all_tools(body: bytes, tools: Item, history: Sequence[Item]) -> Item:
-    """Codex keeps its tools in the history, and a tool search adds what it finds there."""
-    marks = [_ADDED_TOOLS]
-    if b'"tool_search"' in bytes(tools):
-        marks.append(_FOUND_TOOLS)
-    found = []
-    for mark in marks:
+    """Codex keeps its tools in the history. An update, or a tool search, adds more there."""
+    found: list[Item] = []
+    for mark in (_ADDED_TOOLS, _UPDATE, _FOUND_TOOLS):
+        if mark is _FOUND_TOOLS and not any(b'"tool_search"' in bytes(one) for one in (tools, *found)):
+            break
         left = body.count(mark)
         for item in history:
             if not left:
                 break
             if mark in bytes(item):
-                found.append(item)
                 left -= 1
+                if b'"tools"' in bytes(item):  # an update may change only other settings
+                    found.append(item)
     return join_elements([tools or b"null", *found]) if found else tools
 
 

@@ -2,11 +2,14 @@
 
 from typing import Any
 
-from loop_guard.calls import Hosted, Reply, Usage
-from proxy.wire.values import Json, count, mapping, mappings, nonzero, short, string
+from loop_guard.calls import Advisor, Hosted, Reply, Usage
+from proxy.wire.responses.offered import definitions
+from proxy.wire.values import Json, count, mapping, nonzero, short, string
 
 _IMAGE_TOKENS = {"low": 408, "medium": 1584, "high": 6240}
 """The published counts for the larger sizes, for when a reply gives none."""
+_SVG_TOKENS = 16_000
+"""Held for the text model that writes an SVG, with its reasoning. A request cannot limit it."""
 
 
 def _image_tokens(settings: Json) -> int:
@@ -17,9 +20,10 @@ def in_container(item: Json) -> bool:
     return string(mapping(item.get("environment")).get("type")).startswith("container")
 
 
-def read_offered(tools: Any) -> Hosted:
+def read_offered(tools: Any, model: str) -> Hosted:
+    """Of a tool that is defined more than once, the last definition counts."""
     hosted = Hosted()
-    for tool in mappings(tools):
+    for _, tool in definitions(tools):
         kind = string(tool.get("type"))
         if kind.startswith("web_search"):
             hosted.uses["preview_searches" if "preview" in kind else "web_searches"] = 1
@@ -30,6 +34,9 @@ def read_offered(tools: Any) -> Hosted:
             hosted.uses["container_gb"] = count(memory.removesuffix("g")) or 1
         elif kind == "image_generation":
             hosted.image_model, hosted.image = short(tool.get("model")), _drawn(_image_tokens(tool))
+            author = short(mapping(tool.get("svg")).get("model"))
+            writes = author or tool.get("output_format") == "svg"
+            hosted.advisors = [Advisor(author or model, 1, _SVG_TOKENS, "")] if writes else []
     return hosted
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from loop_guard.calls import Message, ToolCall, ToolResult, Usage
 from proxy.wire.base import Changes
-from tests.support.wire import RESPONSES, Driver
+from tests.support.wire import RESPONSES, Driver, encode
 
 responses = Driver(RESPONSES)
 SAID = {
@@ -47,6 +47,15 @@ def test_tools_are_found_in_the_history_and_in_namespaces():
     assert [tool.name for tool in responses.wire.read_tools(request.tools)] == ["a", "tool_search", "b", "c"]
     assert [tool.name for tool in responses.wire.read_tools(responses.request(input=[added]).tools)] == ["b"]
     assert responses.message(added) == responses.message(found) == Message("other")
+
+
+def test_a_configuration_update_adds_tools():
+    entries = [{"definition": {"type": "function", "name": "b"}}, {"reference": {"name": "a"}}]
+    update = {"type": "configuration_update", "tools": {"add": entries}}
+    request = responses.request(input=[update], tools=[{"name": "a"}])
+    assert [tool.name for tool in responses.wire.read_tools(request.tools)] == ["a", "b"]
+    assert responses.wire.gist(encode(update))
+    assert not responses.request(input=[{"type": "configuration_update", "reasoning": {}}]).tools
 
 
 @pytest.mark.parametrize(
