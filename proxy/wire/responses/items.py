@@ -34,6 +34,7 @@ _TEXT_RESULTS = (
     "local_shell_call_output",
     "apply_patch_call_output",
 )
+_VIDEO_RESULTS = ("video_read_call_output", "video_metadata_call_output")
 
 
 def read_item(item: Json) -> Message:
@@ -91,13 +92,21 @@ def _read_result(item: Json, kind: str, media: list[Media]) -> ToolResult | None
         text = read_content(mappings(output), media)
     elif _runs_on_server(item):
         return None
-    elif kind in ("video_read_call_output", "video_metadata_call_output"):
+    elif _is_clip(item):
+        frames = [frame | {"type": "input_image"} for frame in mappings(item["output"].get("frames"))]
+        audio = [sound | {"type": "audio_url"} for sound in mappings(item["output"].get("audio"))]
+        text = read_content(frames + audio, media)
+    elif kind in _VIDEO_RESULTS:
         text = read_content(output, media)
     elif kind == "tool_search_output":
         text = " ".join(tool.name for tool in read_tools(item))
     else:
         return None
     return ToolResult(text, string(item.get("call_id") or item.get("id")), "", failed)
+
+
+def _is_clip(item: Json) -> bool:
+    return item.get("type") == "video_read_call_output" and type(item.get("output")) is dict
 
 
 def _shell_slots(output: Any) -> list[Slot]:
@@ -109,7 +118,7 @@ def _shell_slots(output: Any) -> list[Slot]:
 def edit_item(item: Json, splices: Edits) -> None:
     """A screenshot, a video and a list of tools have no place for text, and are left alone."""
     kind = item.get("type")
-    if kind in _TEXT_RESULTS and splices.get(0):
+    if kind in _TEXT_RESULTS + _VIDEO_RESULTS and not _is_clip(item) and splices.get(0):
         edit_content(item, "output", splices[0], "input_text")
     elif kind == "shell_call_output" and splices.get(0):
         edit_slots(_shell_slots(item.get("output")), splices[0])

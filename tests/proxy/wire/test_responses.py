@@ -1,6 +1,6 @@
 import pytest
 
-from loop_guard.calls import Message, ToolCall, ToolResult, Usage
+from loop_guard.calls import Message, Splice, ToolCall, ToolResult, Usage
 from proxy.wire.base import Changes
 from tests.support.wire import RESPONSES, Driver, encode
 
@@ -111,6 +111,17 @@ def test_results():
     shot = {"type": "computer_screenshot", "image_url": "data:image/png;base64,AA"}
     screen = responses.message({"type": "computer_call_output", "call_id": "c", "output": shot})
     assert (screen.results, screen.media[0].size_bytes) == ((ToolResult("", "c"),), 24)
+
+
+def test_a_video_is_frames_and_sound_and_only_words_in_its_place_are_cut():
+    frames = [{"image_url": f"data:image/png;base64,{it}", "timestamp_seconds": 0} for it in ("AA", "BB")]
+    output = {"frames": frames, "audio": {"audio_url": "data:audio/wav;base64,CC"}}
+    item = {"type": "video_read_call_output", "call_id": "c", "execution": "client", "output": output}
+    message, cut = responses.message(item), {0: [Splice(2, 7, "!")]}
+    assert message.results == (ToolResult("", "c"),)
+    assert [(it.kind, it.size_bytes) for it in message.media] == [("image", 24), ("image", 24), ("audio", 24)]
+    assert responses.edit(item, cut) == item
+    assert responses.edit(item | {"output": "no file"}, cut)["output"] == "no!"
 
 
 def test_a_reference_names_an_item_of_a_reply():
