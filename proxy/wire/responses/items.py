@@ -72,12 +72,16 @@ def _read_call(item: Json, kind: str) -> ToolCall | None:
         return ToolCall(name, string(item.get("input")), string(item.get("call_id")), group)
     if kind not in _BUILT_IN_CALLS or _runs_on_server(item):
         return None
-    arguments = next((item[key] for key in _ARGUMENT_KEYS if item.get(key)), None)
-    if arguments is None:  # The video tools have theirs among the item's own fields.
-        arguments = {key: value for key, value in item.items() if key not in _OWN_KEYS}
-    if type(arguments) is dict:  # SDKs add null fields when they echo it.
-        arguments = {key: value for key, value in arguments.items() if value is not None}
+    given = {key: _without_nulls(item[key]) for key in _ARGUMENT_KEYS if item.get(key)}
+    arguments = next(iter(given.values())) if len(given) == 1 else given
+    if not given:  # The video tools have theirs among the item's own fields.
+        arguments = _without_nulls({key: value for key, value in item.items() if key not in _OWN_KEYS})
     return tool_call(_BUILT_IN_CALLS[kind], arguments, item.get("call_id"))
+
+
+def _without_nulls(value: Any) -> Any:
+    """SDKs add null fields when they echo a call."""
+    return {key: one for key, one in value.items() if one is not None} if type(value) is dict else value
 
 
 def _read_result(item: Json, kind: str, media: list[Media]) -> ToolResult | None:

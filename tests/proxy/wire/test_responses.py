@@ -72,6 +72,11 @@ def test_a_configuration_update_adds_tools():
         ({"type": "apply_patch_call", "operation": {"path": "a"}}, "apply_patch", '{"path":"a"}'),
         ({"type": "computer_call", "actions": [{"type": "wait"}]}, "computer", '[{"type":"wait"}]'),
         (
+            {"type": "computer_call", "action": {"type": "wait", "x": None}, "actions": [{"text": "rm"}]},
+            "computer",
+            '{"action":{"type":"wait"},"actions":[{"text":"rm"}]}',
+        ),
+        (
             {"type": "video_read_call", "execution": "client", "video_id": "v"},
             "video_read",
             '{"video_id":"v"}',
