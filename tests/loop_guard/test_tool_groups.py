@@ -7,7 +7,7 @@ from loop_guard.backtest import PastRun, backtest
 from loop_guard.calls import Message, ToolCall
 from loop_guard.grouping.search import Caller
 from loop_guard.history import stored_form
-from loop_guard.records import Content, RunOpened
+from loop_guard.records import Content, RunOpened, ToolSpan
 from loop_guard.tool_rules import rule_on_reply
 from loop_guard.toolsets import Toolsets
 from tests.support.offline import UPSTREAM, Offline
@@ -103,3 +103,25 @@ def test_a_backtest_sees_the_groups():
     assert backtest(runs, offline.config, "p", lambda *_: None, ()).approvals == 1
     offline.set_policy("defaults.tools.crm.action = 'deny'")
     assert [stop.step for stop in backtest(runs, offline.config, "p", lambda *_: None, ()).stops] == [1]
+
+
+MCP = [{"type": "mcp", "server_label": "github"}, {"type": "function", "name": "other"}]
+ASKS = {"type": "mcp_approval_request", "server_label": "github", "name": "merge_pr", "arguments": "{}"}
+
+
+@pytest.mark.parametrize("name", ["github", "merge_pr"])
+def test_an_mcp_call_that_waits_for_the_client_is_ruled_on(name):
+    offline = Offline(f"defaults.tools.{name}.action = 'deny'")
+    arrival = offline.arrive(RESPONSES, {"input": "hi", "tools": MCP}, Caller(project="p"), UPSTREAM)
+    assert rule_on_reply(arrival, responses.reply({"output": [ASKS]}).message, 1).action == "deny"
+
+
+def test_approved_mcp_calls_are_one_healthy_run():
+    offline, history = Offline(), [{"role": "user", "content": "Merge it when it is green."}]
+    for number in range(30):
+        asked = f"mcpr_{number:048x}"
+        output = [{"type": "mcp_call", "output": "..."}] * bool(number) + [ASKS | {"id": asked}]
+        body = {"model": "m", "input": history, "tools": MCP}
+        span = offline.call(RESPONSES, body, {"status": "completed", "output": output})
+        history += [*output, {"type": "mcp_approval_response", "approval_request_id": asked, "approve": True}]
+    assert (span.step, len(offline.of(ToolSpan)), offline.findings()) == (30, 29, [])

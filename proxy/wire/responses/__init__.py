@@ -14,6 +14,7 @@ from proxy.wire.framing import write_event
 from proxy.wire.jsontext import ABSENT, Envelope, dump, join_elements, load, opens_with
 from proxy.wire.openai import OpenAIFormat, error_object
 from proxy.wire.responses import hosted, items, replies
+from proxy.wire.responses.offered import definitions
 from proxy.wire.stream import Assembler
 from proxy.wire.values import Json, count, mapping, string
 
@@ -84,6 +85,11 @@ class Responses(OpenAIFormat):
 
     def tools_in_prompt(self, tools: Item, body: bytes = b"") -> Item:
         return in_prompt(tools, b"", listed_keys=("name", "description"))
+
+    def has_unlisted_tools(self, tools: Item) -> bool:
+        """Those of an MCP server come to the client for approval, unless the request waives that."""
+        offered = definitions(load(tools)) if b'"mcp"' in bytes(tools) else ()
+        return any(one.get("type") == "mcp" and one.get("require_approval") != "never" for _, one in offered)
 
     def read_hosted(self, request: Request) -> Hosted:
         return hosted.read_offered(load(request.tools) if request.tools else None, request.model)

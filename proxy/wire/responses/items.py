@@ -70,6 +70,8 @@ def _read_call(item: Json, kind: str) -> ToolCall | None:
     if kind == "custom_tool_call":
         name, group = string(item.get("name")), short(item.get("namespace"))
         return ToolCall(name, string(item.get("input")), string(item.get("call_id")), group)
+    if kind == "mcp_approval_request":  # The provider runs it, but only once the client has agreed.
+        return tool_call(item.get("name"), item.get("arguments"), item.get("id"), item.get("server_label"))
     if kind not in _BUILT_IN_CALLS or _runs_on_server(item):
         return None
     given = {key: _without_nulls(item[key]) for key in _ARGUMENT_KEYS if item.get(key)}
@@ -94,6 +96,10 @@ def _read_result(item: Json, kind: str, media: list[Media]) -> ToolResult | None
         failed = any(outcome.get("exit_code") or outcome.get("type") == "timeout" for outcome in outcomes)
     elif kind == "computer_call_output":
         text = read_content(mappings(output), media)
+    elif kind == "mcp_approval_response":
+        # What the tool gives is not here. The id keeps two approvals from looking like one result twice.
+        asked = string(item.get("approval_request_id"))
+        return ToolResult(f"approved {digest(asked)}" if item.get("approve") else "declined", asked)
     elif _runs_on_server(item):
         return None
     elif _is_clip(item):
