@@ -122,7 +122,8 @@ class Search:
     def goes_on(self) -> bool:
         """The request holds a reply, or names one."""
         history, request = self.history, self.history.request
-        return bool(request.continues or request.conversation or history.reply_before(history.asked_until()))
+        names_one = request.continues or request.conversation or request.resumes
+        return bool(names_one or history.reply_before(history.asked_until()))
 
     def retry_link(self) -> int:
         return links.retry_link(self._caller.project, self.history.request, self.credential)
@@ -144,6 +145,8 @@ class Search:
             if tip or history.request.continues:
                 return Place(run=tip.agent.run, tip=tip) if tip else None
         end = len(history.keys)  # a paused turn comes back with the reply as its last entry
+        if history.request.resumes and (tips := self._tips(links.id_link(project, history.request.resumes))):
+            return Place(run=tips[-1].agent.run, tip=tips[-1], echo=range(end, end))
         for _ in range(REPLIES_TRIED):
             entries = history.reply_before(end)
             if not entries:

@@ -5,7 +5,7 @@ from loop_guard.prices.price import Price
 from loop_guard.prices.unlisted import CONTAINER_SESSION_US, IMAGE_MODEL
 
 _MOST_CONTAINERS = 4096
-_SEARCH_KINDS = ("web_searches", "preview_searches", "enterprise_searches")
+_SEARCH_KINDS = ("web_searches", "preview_searches", "enterprise_searches", "partner_searches")
 
 
 def image_cost(price: Price, model: str, usage: Usage) -> tuple[int, bool]:

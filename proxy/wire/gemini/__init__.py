@@ -29,6 +29,8 @@ _GROUNDINGS = {
     "googlesearch": "web_searches",
     "googlesearchretrieval": "web_searches",
     "enterprisewebsearch": "enterprise_searches",
+    "exaaisearch": "partner_searches",
+    "parallelaisearch": "partner_searches",
     "googlemaps": "maps_searches",
     "retrieval": "retrievals",
 }
@@ -51,6 +53,8 @@ class _Body(Struct):
     generation_config: Any = None
     serviceTier: Any = None
     service_tier: Any = None
+    continuationToken: Any = None
+    continuation_token: Any = None
 
 
 _BODY = Envelope(_Body)
@@ -79,6 +83,7 @@ class Gemini(GoogleFormat):
             raise UnreadableError("the body has no `contents`")
         configs = mapping(fields.generationConfig), mapping(fields.generation_config)
         choices = [count(c.get(key)) for c in configs for key in ("candidateCount", "candidate_count")]
+        token = string(fields.continuationToken or fields.continuation_token)
         return Request(
             reader=self,
             body=body,
@@ -89,6 +94,7 @@ class Gemini(GoogleFormat):
             stream=":streamgeneratecontent" in path.lower(),
             output_limit=highest_limit(*[config.get(key) for config in configs for key in _LIMIT_FIELDS]),
             choices=max(choices) or 1,
+            resumes=token and contents.blob_digest(token),
             service_tier=string(fields.serviceTier or fields.service_tier).lower(),
             regional=in_region(path),
         )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from loop_guard.calls import OWN_TEXT, Media, Message, Role, ToolResult
-from proxy.wire.content import MediaKind, edit_parts, edit_slots, read_media
+from proxy.wire.content import MediaKind, digest, edit_parts, edit_slots, read_media
 from proxy.wire.format import Edits
 from proxy.wire.gemini.calls import read_calls
 from proxy.wire.jsontext import canonical
@@ -74,9 +74,16 @@ def _read_media(part: Json) -> Media | None:
         return None
     family = string(source.get("mimeType") or source.get("mime_type")).partition("/")[0]
     data = string(source.get("data") or source.get("fileUri") or source.get("file_uri"))
-    # Replies use standard base64, and google-genai sends them back in the URL-safe alphabet.
-    identity = data.replace("-", "+").replace("_", "/") if inline else data
-    return read_media(_MEDIA_KINDS.get(family, "file"), identity, bool(inline))
+    return read_media(_MEDIA_KINDS.get(family, "file"), _standard(data) if inline else data, bool(inline))
+
+
+def blob_digest(data: str) -> str:
+    return digest(_standard(data))
+
+
+def _standard(data: str) -> str:
+    """Replies use standard base64, and google-genai sends them back in the URL-safe alphabet."""
+    return data.replace("-", "+").replace("_", "/")
 
 
 def edit_content(entry: Json, splices: Edits) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from loop_guard.calls import Finish, Reply, Usage
 from proxy.wire.format import failed_reply
-from proxy.wire.gemini.contents import read_parts
+from proxy.wire.gemini.contents import blob_digest, read_parts
 from proxy.wire.jsontext import load
 from proxy.wire.stream import Assembler
 from proxy.wire.values import Json, count, count_pair, error_text, mapping, mappings, nonzero, string
@@ -20,6 +20,7 @@ _TRAFFIC_TYPES = ("", "ON_DEMAND", "PROVISIONED_THROUGHPUT")
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "LANGUAGE")
 _FAULTS = ("MALFORMED_", "UNEXPECTED_", "TOO_MANY_", "MISSING_")
 _COUNTS = {"promptTokenCount", "prompt_token_count", "candidatesTokenCount", "candidates_token_count"}
+_WRITTEN = ("text", "functionCall", "function_call", "inlineData", "inline_data")
 _UNITS = {"IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video", "AUDIO": "audio"}
 _DETAILS = (
     ("promptTokensDetails", "prompt_tokens_details", "input_{}_tokens"),
@@ -96,7 +97,7 @@ class CandidateAssembler(Assembler):
         self._usage: Json = {}
         self._uncounted = False
         """The model has written more since the last counts."""
-        self._id = self._model = self._blocked = self._error = ""
+        self._id = self._model = self._blocked = self._error = self._token = ""
 
     def add(self, data: bytes) -> None:
         self.add_chunk(mapping(load(data)))
@@ -127,7 +128,9 @@ class CandidateAssembler(Assembler):
         parts = mappings(mapping(candidate.get("content")).get("parts"))
         self._parts.setdefault(index, []).extend(parts)
         self.started = self.started or bool(parts)
-        self._uncounted = self._uncounted or any(part.get("text") != "" for part in parts)
+        self._uncounted = self._uncounted or any(part.get(key) for part in parts for key in _WRITTEN)
+        if token := candidate.get("continuationToken") or candidate.get("continuation_token"):
+            self._token = string(token)
         if reason := candidate.get("finishReason") or candidate.get("finish_reason"):
             self._reasons[index] = _word(reason, _REASONS)
         if grounding := mapping(candidate.get("groundingMetadata") or candidate.get("grounding_metadata")):
@@ -164,6 +167,7 @@ class CandidateAssembler(Assembler):
             id=self._id,
             model=self._model.removeprefix("models/"),
             reasoning="".join([string(part.get("text")) for part in first if part.get("thought")]),
+            refs=(blob_digest(self._token),) if self._token else (),
             finish="error" if self._error else finish if ended else "",
             finish_reason=reason,
             error=self._error,

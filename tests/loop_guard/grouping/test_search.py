@@ -314,6 +314,25 @@ def test_a_conversation_kept_by_the_provider_is_one_run(s):
     assert trace(arrivals[0]) == trace(arrivals[2]) != trace(arrivals[1])
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_reply_that_is_written_in_hops_is_one_turn_of_one_run(s, restart):
+    asked, hops = (
+        {"contents": [{"role": "user", "parts": [{"text": "Write."}]}]},
+        ["First, " * 9, "Last." * 9],
+    )
+    for hop, token in zip(hops, ({}, {"continuationToken": "ab-_"}), strict=True):
+        arrival = s.place(asked | token, "gemini")
+        s.admit(arrival)
+        more = {} if token else {"finishReason": "CONTINUATION", "continuationToken": "ab+/"}
+        candidate = {"content": {"parts": [{"text": hop}]}, **more}
+        s.answer(arrival, {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 9000}})
+        if restart:
+            s.restart()
+    assert arrival.input_tokens == 9000 and arrival.run.turns == 1
+    later = [{"role": "model", "parts": [{"text": "".join(hops)}]}, {"parts": [{"text": "More."}]}]
+    assert s.place({"contents": asked["contents"] + later}, "gemini").tip.span.step == 2
+
+
 def test_a_reference_to_a_reply_is_followed(s):
     first = s.place({"model": MODEL, "input": "hi"}, "responses")
     s.admit(first)

@@ -104,7 +104,9 @@ def test_counts_from_before_the_end_are_not_final():
 
 def test_counts_that_only_an_empty_end_follows_are_final():
     reader = gemini.wire.open_stream(hide_usage=False)
-    reader.feed(sse(chunk({"text": "a"}, usage=COUNTS), chunk({"text": ""}, finishReason="STOP")))
+    reader.feed(
+        sse(chunk({"text": "a"}, usage=COUNTS), chunk({"thoughtSignature": "s"}, finishReason="STOP"))
+    )
     assert reader.reply().usage_final
 
 
