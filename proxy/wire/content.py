@@ -30,7 +30,7 @@ _MEDIA_KINDS: dict[str, MediaKind] = {
     "container_upload": "file",
 }
 _INLINE_KEYS = ("data", "file_data")
-_LINK_KEYS = ("url", "image_url", "video_url", "file_url", "file_id")
+_LINK_KEYS = ("url", "image_url", "audio_url", "video_url", "file_url", "file_id")
 
 
 def digest(text: str) -> str:
@@ -74,6 +74,8 @@ def text_slots(parts: list[Any], media: list[Media], nested: bool = False) -> li
         elif part_type == "tool_reference":
             # It reads as the tool's name, in a slot of its own so that no edit reaches the request.
             slots.append(([string(part.get("tool_name")) + "\n"], 0))
+        elif part_type == "browser_state":  # likewise
+            slots.append(([canonical([part.get("tabs"), part.get("state_changes")])], 0))
         elif not part.get("thought"):
             slots += [(part, key) for key in ("text", "refusal") if type(part.get(key)) is str]
     return slots

@@ -149,6 +149,10 @@ class BlockAssembler(Assembler):
         elif kind == "content_block_start":
             block = self._blocks[count(event.get("index"))] = mapping(event.get("content_block"))
             self.started = self.started or bool(block.get("name") or block.get("text"))
+        elif kind == "content_block_stop" and event.get("incomplete"):  # it is no part of the reply
+            self._blocks.pop(index := count(event.get("index")), None)
+            for _, field in _DELTA_FIELDS.values():
+                self._pieces.pop((index, field), None)
         elif kind == "message_start":
             self._message = mapping(event.get("message"))
             self._add_usage(self._message.get("usage"))

@@ -115,6 +115,19 @@ def test_stream_counts_are_running_totals(late, total):
     assert (reply.usage, reply.usage_final) == (Usage(total, 40), True)
 
 
+def test_an_incomplete_block_is_no_part_of_the_reply():
+    half = block(1, CALL | {"input": {}}, {"type": "input_json_delta", "partial_json": '{"a":'})
+    stop = {"type": "content_block_stop", "index": 1, "incomplete": True}
+    assert anthropic.stream(start(), *block(0, TEXT), *half, stop, *end()).message == Message(
+        "assistant", "ok"
+    )
+
+
+def test_a_result_can_fail_by_its_status():
+    entry = {"role": "user", "content": [{"type": "tool_result", "status": "failed"}]}
+    assert anthropic.message(entry).results[0].is_error
+
+
 def test_a_broken_stream_knows_its_input_only():
     reply = anthropic.stream(start(input_tokens=25, output_tokens=2), *block(0, TEXT))
     assert (reply.finish, reply.usage.input_tokens, reply.usage_final) == ("", 25, False)

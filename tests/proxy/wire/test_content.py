@@ -91,3 +91,15 @@ def test_references_to_tools_read_as_names_and_are_never_edited():
     driver, entry = Driver(ANTHROPIC), tool_result([{"type": "tool_reference", "tool_name": "grep"}])
     assert driver.message(entry).results[1].text == "grep\n"
     assert driver.edit(entry, {1: [Splice(5, 5, "note")]}) == entry
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda n: {"type": "input_audio", "audio_url": f"data:audio/wav;base64,AAA{n}"},
+        lambda n: {"type": "browser_state", "tabs": [{"tab_id": n}]},
+    ],
+)
+def test_results_that_differ_only_in_such_a_part_differ(part):
+    one, other = (Driver(ANTHROPIC).message(tool_result([part(n)])) for n in (1, 2))
+    assert one != other
