@@ -1,20 +1,29 @@
 """The tool results that cost most, since each later prompt carries them again."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from heapq import nlargest
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any
 
-from collector.queries.content import split_keys
+from msgspec import Struct
+
 from collector.queries.reading import OF_RUN, Reading
+from collector.tables import among
+from loop_guard.records import KEY_BYTES
 
 SHOWN = 5
 _CALLS = f"""SELECT agent, prompt_keep, prompt_added, compacted,
         if(cost_nusd IS NULL, 0, coalesce((input_nusd + cache_read_nusd + cache_write_nusd)
             / nullif(input_tokens, 0), 0))
-    FROM model_spans WHERE {OF_RUN} AND step > 0 ORDER BY step"""
+    FROM model_spans WHERE {OF_RUN} AND step > 0 ORDER BY agent, step"""
+_END = (0, 0, b"", True, 0)
+"""After an agent's last call, all leaves its history."""
 # Equal results with no id are one message, so each stands for its copies.
 _RESULTS = f"""SELECT min(seq), result_key, max(result_tokens)
-    FROM tool_spans WHERE {OF_RUN} AND result_tokens > 0 GROUP BY result_key, result_index ORDER BY 1"""
+    FROM tool_spans WHERE {OF_RUN} AND result_tokens > 0 GROUP BY result_key, result_index"""
+_NAMED = f"SELECT seq, step, name AS tool, arguments_excerpt FROM tool_spans WHERE {OF_RUN}"
 
 
 @dataclass(kw_only=True)
@@ -29,50 +38,46 @@ class ResentResult:
     cost_usd: float | None
 
 
-@dataclass
-class _Prompt:
-    """An agent's running totals, and each of its messages with its place and the totals when it came."""
-
+class _Carried(Struct, gc=False):
     calls: int = 0
     token_nusd: float = 0
-    messages: list[tuple[int, bytes, int, float]] = field(default_factory=list)
+    """What one token cost over all those calls."""
 
 
 def dearest_results(db: Reading) -> list[ResentResult]:
-    times, token_nusd = _carried(db)
-    results = [(seq, key, tokens) for seq, key, tokens in db.rows(_RESULTS) if times[key] > 1]
-    dearest = nlargest(SHOWN, results, key=lambda r: (r[2] * token_nusd[r[1]], r[2] * times[r[1]]))
-    named = f"SELECT step, name AS tool, arguments_excerpt FROM tool_spans WHERE {OF_RUN} AND seq = $seq"
+    results = db.rows(_RESULTS)
+    carried = {key: _Carried() for _, key, _ in results}
+    for _, calls in groupby(db.rows(_CALLS), itemgetter(0)):
+        _count(calls, carried)
+    ranked = (
+        (tokens * sent.token_nusd, tokens * sent.calls, -seq, tokens, sent.calls)
+        for seq, key, tokens in results
+        if (sent := carried[key]).calls > 1
+    )
+    dearest = nlargest(SHOWN, ranked)
+    if not dearest:
+        return []
+    chosen = among("seq", [-row[2] for row in dearest])
+    named = {row.pop("seq"): row for row in db.records(f"{_NAMED} AND {chosen}")}
     return [
-        ResentResult(
-            **db.records(named, seq=seq)[0],
-            tokens=tokens,
-            times_sent=times[key],
-            cost_usd=tokens * token_nusd[key] / 1e9 or None,
-        )
-        for seq, key, tokens in dearest
+        ResentResult(**named[-rank], tokens=tokens, times_sent=calls, cost_usd=nusd / 1e9 or None)
+        for nusd, _, rank, tokens, calls in dearest
     ]
 
 
-def _carried(db: Reading) -> tuple[Counter[bytes], dict[bytes, float]]:
-    """By message: how often it was sent, and what one of its tokens cost over all those calls."""
-    times, token_nusd = Counter[bytes](), defaultdict[bytes, float](float)
-    prompts = defaultdict[int, _Prompt](_Prompt)
-
-    def drop(prompt: _Prompt, keep: int) -> None:
-        while prompt.messages and prompt.messages[-1][0] >= keep:
-            _, key, calls, nusd = prompt.messages.pop()
-            times[key] += prompt.calls - calls
-            token_nusd[key] += prompt.token_nusd - nusd
-
-    for agent, keep, added, compacted, nusd in db.rows(_CALLS):
-        prompt = prompts[agent]
+def _count(calls: Iterable[tuple[Any, ...]], carried: dict[bytes, _Carried]) -> None:
+    """For one agent. A message gets the running totals from when it leaves, less those from when it came."""
+    held: list[tuple[int, _Carried]] = []
+    token_nusd = 0.0
+    for count, (_, keep, added, compacted, nusd) in enumerate(chain(calls, [_END])):
         # A provider that has compacted a history no longer bills what the client goes on sending.
-        drop(prompt, 0 if compacted else keep)
-        for place, key in enumerate(split_keys(added), keep):
-            prompt.messages.append((place, key, prompt.calls, prompt.token_nusd))
-        prompt.calls += 1
-        prompt.token_nusd += nusd
-    for prompt in prompts.values():
-        drop(prompt, 0)
-    return times, token_nusd
+        while held and (compacted or held[-1][0] >= keep):
+            message = held.pop()[1]
+            message.calls += count
+            message.token_nusd += token_nusd
+        for start in range(0, len(added), KEY_BYTES):
+            if found := carried.get(added[start : start + KEY_BYTES]):
+                found.calls -= count
+                found.token_nusd -= token_nusd
+                held.append((keep + start // KEY_BYTES, found))
+        token_nusd += nusd
