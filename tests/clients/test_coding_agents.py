@@ -240,7 +240,8 @@ async def test_a_stop_in_a_sub_agent_ends_its_parent_too(bench, client):
     ended = await bench.guarded(*client.command, flags=("--max-steps", "4"))
     assert (ended.code, ended.run["stop_reason"], ended.run["steps"]) == (122, "max_steps", 4)
     assert SUB in ended.steps
-    assert bench.refused == 2  # one for each agent
+    # One for each agent. A sub-agent that ends in the background wakes a parent that was refused before it.
+    assert bench.refused in ((2, 3) if isinstance(client, ClaudeCode) else (2,))
 
 
 @only(Codex)
