@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from collector.queries.content import split_keys
 from collector.queries.reading import OF_RUN, Reading
 from collector.tables import among
-from loop_guard.records import KEY_BYTES
 
 SHOWN = 5
 _CALLS = f"""SELECT agent, prompt_keep, prompt_added, compacted,
@@ -49,19 +49,24 @@ def dearest_results(db: Reading) -> list[ResentResult]:
     carried = {key: _Carried() for _, key, _ in results}
     for _, calls in groupby(db.rows(_CALLS), itemgetter(0)):
         _count(calls, carried)
-    ranked = (
-        (tokens * sent.token_nusd, tokens * sent.calls, -seq, tokens, sent.calls)
-        for seq, key, tokens in results
-        if (sent := carried[key]).calls > 1
-    )
-    dearest = nlargest(SHOWN, ranked)
+
+    def rank(result: tuple[Any, ...]) -> tuple[float, int, int]:
+        seq, key, tokens = result
+        return tokens * carried[key].token_nusd, tokens * carried[key].calls, -seq
+
+    dearest = nlargest(SHOWN, [result for result in results if carried[result[1]].calls > 1], key=rank)
     if not dearest:
         return []
-    chosen = among("seq", [-row[2] for row in dearest])
+    chosen = among("seq", [seq for seq, _, _ in dearest])
     named = {row.pop("seq"): row for row in db.records(f"{_NAMED} AND {chosen}")}
     return [
-        ResentResult(**named[-rank], tokens=tokens, times_sent=calls, cost_usd=nusd / 1e9 or None)
-        for nusd, _, rank, tokens, calls in dearest
+        ResentResult(
+            **named[seq],
+            tokens=tokens,
+            times_sent=carried[key].calls,
+            cost_usd=tokens * carried[key].token_nusd / 1e9 or None,
+        )
+        for seq, key, tokens in dearest
     ]
 
 
@@ -75,9 +80,9 @@ def _count(calls: Iterable[tuple[Any, ...]], carried: dict[bytes, _Carried]) -> 
             message = held.pop()[1]
             message.calls += count
             message.token_nusd += token_nusd
-        for start in range(0, len(added), KEY_BYTES):
-            if found := carried.get(added[start : start + KEY_BYTES]):
+        for place, key in enumerate(split_keys(added), keep):
+            if found := carried.get(key):
                 found.calls -= count
                 found.token_nusd -= token_nusd
-                held.append((keep + start // KEY_BYTES, found))
+                held.append((place, found))
         token_nusd += nusd
