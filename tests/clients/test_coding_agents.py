@@ -236,12 +236,12 @@ async def test_a_company_proxy_is_not_asked_for_loopback(bench, client):
 
 
 async def test_a_stop_in_a_sub_agent_ends_its_parent_too(bench, client):
-    play(bench, client, [*client.delegation, client.read], [client.read])
+    # A parent that went on working could be refused first, and again when its sub-agent's end wakes it.
+    play(bench, client, [*client.delegation, DONE], [client.read])
     ended = await bench.guarded(*client.command, flags=("--max-steps", "4"))
     assert (ended.code, ended.run["stop_reason"], ended.run["steps"]) == (122, "max_steps", 4)
     assert SUB in ended.steps
-    # One for each agent. A sub-agent that ends in the background wakes a parent that was refused before it.
-    assert bench.refused in ((2, 3) if isinstance(client, ClaudeCode) else (2,))
+    assert bench.refused == 2  # one for each agent
 
 
 @only(Codex)
